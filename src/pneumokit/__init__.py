@@ -1,0 +1,42 @@
+"""Find pneumonia on chest films. For research only; not a medical device."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pneumokit.datasets.audit import audit
+    from pneumokit.errors import PneumokitError
+    from pneumokit.evaluation.evaluate import evaluate
+    from pneumokit.evaluation.recalibration import calibrate
+    from pneumokit.inference.model import Model, load_model
+    from pneumokit.inference.prediction import Prediction
+    from pneumokit.training.train import train
+
+__all__ = [
+    "Model",
+    "PneumokitError",
+    "Prediction",
+    "audit",
+    "calibrate",
+    "evaluate",
+    "load_model",
+    "train",
+]
+
+# Loaded on first use, so that scoring one film never waits for PyTorch or scikit-learn.
+_HOMES = {
+    "Model": "inference.model",
+    "PneumokitError": "errors",
+    "Prediction": "inference.prediction",
+    "audit": "datasets.audit",
+    "calibrate": "evaluation.recalibration",
+    "evaluate": "evaluation.evaluate",
+    "load_model": "inference.model",
+    "train": "training.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pneumokit' has no attribute {name!r}")
+    return getattr(import_module(f"pneumokit.{_HOMES[name]}"), name)

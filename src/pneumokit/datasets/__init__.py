@@ -1,0 +1,1 @@
+"""Folders and tables to cases; splits, the pixel cache and the audit."""

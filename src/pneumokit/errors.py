@@ -1,0 +1,28 @@
+"""Failures that a user can put right. The command line shows them without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class PneumokitError(Exception):
+    """An input failed. The message says which, why, and what to do."""
+
+
+class UsageError(PneumokitError, ValueError):
+    """The request cannot be carried out as it was made."""
+
+
+class UnreadableError(PneumokitError):
+    """One file gives no image. The message is the reason, and leaves the path to the caller."""
+
+
+class NotAnImageError(UnreadableError):
+    """A sound file that was never meant to be an image, such as a DICOM report."""
+
+
+def suggestion(typed: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or all of them when none is near."""
+    names = sorted(known)
+    if nearest := get_close_matches(typed, names, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(names)}."

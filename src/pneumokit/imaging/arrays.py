@@ -1,0 +1,60 @@
+"""Decoded pixels of any depth and colour to grey ones, no finer than needed."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pneumokit.errors import UnreadableError
+from pneumokit.imaging.limits import check_shape
+from pneumokit.imaging.scan import Grey, Scan
+
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+def read_array(array: NDArray[Any], detail: int | None) -> Scan:
+    """Read (rows, columns), or the same with a channel axis of 1 to 4, first or last."""
+    if array.ndim == 3 and array.shape[0] <= 4 < array.shape[2]:
+        array = np.moveaxis(array, 0, 2)
+    shaped = array.ndim == 2 or (array.ndim == 3 and 1 <= array.shape[2] <= 4)
+    if not shaped or array.dtype.kind not in "buif":
+        raise UnreadableError(
+            f"an array of {array.dtype} with shape {array.shape} is not one image; "
+            "give numbers shaped (rows, columns) or (rows, columns, channels)"
+        )
+    height, width = array.shape[:2]
+    check_shape(width, height)
+    return Scan(to_grey(array, detail), width, height, "array")
+
+
+def to_grey(array: NDArray[Any], detail: int | None) -> Grey:
+    """Shrink, drop colour, and turn what is transparent or not a number black."""
+    if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
+        array = np.where(finite, array, array[finite].min() if finite.any() else 0)
+    pixels = shrink(array, detail)
+    if pixels.ndim == 2:
+        return pixels
+    channels = pixels.astype(np.float32)
+    grey: NDArray[np.float32] = (
+        channels[..., :3] @ _LUMA if pixels.shape[2] >= 3 else channels[..., 0]
+    )
+    if pixels.shape[2] in (2, 4):
+        grey = grey * channels[..., -1] / (channels[..., -1].max() or 1)
+    return grey
+
+
+def shrink_factor(width: int, height: int, detail: int | None) -> int:
+    """The largest whole factor that leaves the shorter side at least `detail` long."""
+    return 1 if detail is None else max(1, min(width, height) // detail)
+
+
+def shrink(array: NDArray[Any], detail: int | None) -> Grey:
+    """Average square blocks of pixels. A last, partial block is dropped."""
+    factor = shrink_factor(array.shape[1], array.shape[0], detail)
+    if factor == 1:
+        return array if array.dtype == np.uint8 else array.astype(np.float32)
+    rows, columns = array.shape[0] // factor, array.shape[1] // factor
+    whole = array[: rows * factor, : columns * factor]
+    bands = whole.reshape(rows, factor, *whole.shape[1:]).sum(axis=1, dtype=np.float32)
+    blocks: NDArray[np.float32] = np.add.reduce([bands[:, i::factor] for i in range(factor)])
+    return blocks / np.float32(factor**2)

@@ -1,0 +1,34 @@
+"""Walking folders in a fixed order, past the litter that computers leave in them."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+HEATMAP_SUFFIX = ".heatmap.png"
+_LITTER = ("__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir", "$recycle.bin")
+
+
+def walk(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Every file under `folder`, by name. A folder that cannot be listed is given as itself."""
+    real = folder.resolve()
+    if real in _above:  # A link back to a parent.
+        return
+    try:
+        names = sorted(os.listdir(folder))  # noqa: PTH208 (names take far less memory than paths)
+    except OSError:
+        yield folder
+        return
+    for name in names:
+        path = folder / name
+        if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where permission is missing)
+            yield from walk(path, _above | {real})
+        else:
+            yield path
+
+
+def is_litter(path: Path, folder: Path) -> bool:
+    """Whether a file under `folder` is hidden, a system's own, or a heat map that we drew."""
+    names = path.parts[len(folder.parts) :]
+    return path.name.endswith(HEATMAP_SUFFIX) or any(
+        name.startswith(".") or name.lower() in _LITTER for name in names
+    )

@@ -1,0 +1,111 @@
+"""DICOM's grey pipeline: padding, the modality step, one VOI step, then inversion."""
+
+import math
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+from pydicom.multival import MultiValue
+from pydicom.pixels.processing import apply_modality_lut, apply_voi
+
+from pneumokit.imaging.arrays import to_grey
+
+Values = NDArray[np.float32]
+
+
+def displayed(stored: NDArray[Any], dataset: Dataset, detail: int | None) -> Values:
+    """Stored monochrome values to what a viewer shows, higher for whiter."""
+    # The photometric tag alone decides: a presentation shape of INVERSE only restates it.
+    negative = dataset.PhotometricInterpretation == "MONOCHROME1"
+    values = to_grey(_black_padding(stored, dataset, negative=negative), detail)
+    values = _voi_step(modality_step(values.astype(np.float32), dataset), dataset)
+    return -values if negative else values
+
+
+def modality_step(stored: Values, dataset: Dataset) -> Values:
+    """Stored values to the modality's units, such as Hounsfield's."""
+    if dataset.get("ModalityLUTSequence"):
+        return apply_modality_lut(np.rint(stored).astype(np.int64), dataset).astype(np.float32)
+    slope, intercept = _rescale(dataset)
+    return stored * np.float32(slope) + np.float32(intercept)
+
+
+def first_number(dataset: Dataset, keyword: str) -> float | None:
+    """An element's first value, or None when it is absent, empty or not a number."""
+    with suppress(ValueError, TypeError, IndexError):
+        value: Any = dataset.get(keyword)
+        number = float(value[0] if isinstance(value, MultiValue) else value)
+        return number if math.isfinite(number) else None
+    return None
+
+
+def _rescale(dataset: Dataset) -> tuple[float, float]:
+    source = _holder(dataset, "PixelValueTransformationSequence")
+    return first_number(source, "RescaleSlope") or 1, first_number(source, "RescaleIntercept") or 0
+
+
+def _holder(dataset: Dataset, macro: str) -> Dataset:
+    """Where a step's elements are: enhanced objects keep them in functional groups."""
+    for groups in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
+        if dataset.get(groups) and dataset[groups][0].get(macro):
+            item: Dataset = dataset[groups][0][macro][0]
+            return item
+    return dataset
+
+
+def _black_padding(stored: NDArray[Any], dataset: Dataset, *, negative: bool) -> NDArray[Any]:
+    """Give padding the darkest true value, so that it sways no statistic."""
+    value = first_number(dataset, "PixelPaddingValue")
+    if value is None or stored.dtype.kind == "f":
+        return stored
+    limit = first_number(dataset, "PixelPaddingRangeLimit")
+    # The cast mends a signed value that was written as unsigned.
+    ends = np.array([value, value if limit is None else limit], np.int64).astype(stored.dtype)
+    true = (stored < ends.min()) | (stored > ends.max())
+    if true.all() or not true.any():
+        return stored
+    highest_is_black = negative != (_rescale(dataset)[0] < 0)
+    return np.where(true, stored, stored[true].max() if highest_is_black else stored[true].min())
+
+
+def _voi_step(values: Values, dataset: Dataset) -> Values:
+    """The table, else the first window, else the values. One that shows nothing is malformed."""
+    source = _holder(dataset, "FrameVOILUTSequence")
+    for step in (_through_table, _through_window):
+        shown = step(values, source)
+        if shown is not None and shown.min() < shown.max():
+            return shown.astype(np.float32)
+    return values
+
+
+def _through_table(values: Values, source: Dataset) -> NDArray[Any] | None:
+    if not source.get("VOILUTSequence"):
+        return None
+    try:
+        entries, first, _ = source.VOILUTSequence[0].LUTDescriptor
+        # pydicom indexes an 8-bit table with 8-bit numbers, so give it a 16-bit one.
+        table = Dataset(source.VOILUTSequence[0].copy())
+        table.add_new("LUTDescriptor", "US" if first >= 0 else "SS", [entries, first, 16])
+        holder = Dataset()
+        holder.set_original_encoding(False, source.original_encoding[1] is not False)
+        holder.VOILUTSequence = [table]
+        # It also wraps round past the table's end unless the values are clipped first.
+        indexes = np.rint(values).clip(first, first + (entries or 2**16) - 1)
+        return apply_voi(indexes.astype(np.int64), holder)
+    except Exception:  # A malformed table fails in many ways, and all mean the same.
+        return None
+
+
+def _through_window(values: Values, source: Dataset) -> Values | None:
+    centre, width = first_number(source, "WindowCenter"), first_number(source, "WindowWidth")
+    function = str(source.get("VOILUTFunction") or "").upper()
+    if centre is None or width is None:
+        return None
+    if function not in ("SIGMOID", "LINEAR_EXACT"):
+        centre, width = centre - 0.5, width - 1
+    if width <= 0:
+        return None
+    offsets = (values - np.float32(centre)) / np.float32(width)
+    return np.tanh(2 * offsets) if function == "SIGMOID" else offsets.clip(-0.5, 0.5)

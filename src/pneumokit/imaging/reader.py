@@ -1,0 +1,109 @@
+"""The one reader: any supported file, array or data set to an upright grey scan."""
+
+import os
+import stat
+from io import BytesIO
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, TypeAlias, Union
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from pneumokit.errors import NotAnImageError, UnreadableError, UsageError
+from pneumokit.imaging.arrays import read_array
+from pneumokit.imaging.limits import check_bytes, check_shape
+from pneumokit.imaging.pictures import grey_pixels, open_picture, read_picture
+from pneumokit.imaging.scan import Scan
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+Source: TypeAlias = Union[str, os.PathLike[str], bytes, NDArray[Any], Image.Image, "Dataset"]
+
+IMAGE_SUFFIXES = frozenset(
+    ".avif .bmp .dcm .dicom .gif .heic .ima .j2k .jfif .jp2 .jpe .jpeg .jpg .nii .pgm .png .ppm "
+    ".tif .tiff .webp".split()
+)
+
+
+def read_scan(source: Source, *, detail: int | None = None) -> Scan:
+    """Read one image, known by its content and not its name.
+
+    `detail` allows a faster, coarser decoding whose shorter side has at least that many pixels.
+    Raises `UnreadableError` with the reason.
+    """
+    try:
+        scan = _read(source, detail)
+    except (UnreadableError, UsageError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno and error.filename:
+            raise UnreadableError(str(error.strerror).lower()) from error
+        # Decoders fail in countless ways, and their messages may quote a patient's header.
+        raise UnreadableError(
+            f"the file is damaged or cut short ({type(error).__name__} while decoding)"
+        ) from error
+    if scan.pixels.min() == scan.pixels.max() and scan.frames == 1:
+        raise UnreadableError("the image is blank: every pixel has the same value")
+    return scan
+
+
+def is_dicom_dataset(source: object) -> bool:
+    """Whether this is a pydicom data set, found without the slow import of pydicom."""
+    return hasattr(source, "group_dataset")
+
+
+def _read(source: Source, detail: int | None) -> Scan:
+    if isinstance(source, str | os.PathLike):
+        return _read_path(Path(source), detail)
+    if isinstance(source, bytes):
+        return _read_file(BytesIO(source), len(source), detail, expected=True)
+    if isinstance(source, np.ndarray):
+        return read_array(source, detail)
+    if isinstance(source, Image.Image):
+        check_shape(*source.size)
+        upright = ImageOps.exif_transpose(source)
+        return Scan(grey_pixels(upright, detail), *upright.size, "array")
+    if is_dicom_dataset(source):
+        from pneumokit.imaging.dicom import read_dicom
+
+        return read_dicom(source, detail)
+    raise UsageError(
+        f"Cannot read a {type(source).__name__}. Give a path, a file's bytes, a NumPy array, "
+        "a Pillow image or a pydicom data set."
+    )
+
+
+def _read_path(path: Path, detail: int | None) -> Scan:
+    status = path.stat()
+    if stat.S_ISDIR(status.st_mode):
+        os.scandir(path).close()  # Raises the reason why a folder could not be walked.
+    if not stat.S_ISREG(status.st_mode):
+        raise NotAnImageError("not a regular file")
+    # Scanners name DICOM files with no suffix, or by their UID.
+    suffix = path.suffix.lower()
+    nameless = not suffix or suffix[1:].isdigit()
+    expected = suffix in IMAGE_SUFFIXES or (nameless and not status.st_size)
+    with path.open("rb") as file:
+        return _read_file(file, status.st_size, detail, expected=expected)
+
+
+def _read_file(file: IO[bytes], size: int, detail: int | None, *, expected: bool) -> Scan:
+    """`expected` says that the file claims to be an image, so that anything else is a fault."""
+    opening = file.read(132)
+    file.seek(0)
+    # Without a preamble, a DICOM file opens with an element of group 2 or 8.
+    headless = opening[:2] in (b"\x02\0", b"\x08\0", b"\0\x08") and b"\0" in opening[2:4]
+    if opening[128:] == b"DICM" or headless:
+        from pneumokit.imaging.dicom import open_dicom, read_dicom
+
+        check_bytes(size)
+        return read_dicom(open_dicom(file), detail)
+    if expected:
+        check_bytes(size)
+    if (picture := open_picture(file)) is not None:
+        check_bytes(size)
+        return read_picture(picture, file, detail)
+    reason = "not a DICOM, JPEG, PNG, TIFF, BMP, GIF or WebP image" if size else "the file is empty"
+    raise UnreadableError(reason) if expected else NotAnImageError(reason)

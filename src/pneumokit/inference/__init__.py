@@ -1,0 +1,1 @@
+"""The model file, the gate, prediction and heat maps."""

@@ -1,0 +1,43 @@
+"""Progress and log lines, on standard error."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from typing import TypeVar
+
+Step = TypeVar("Step")
+
+log = logging.getLogger("pneumokit")
+
+_QUIET_SECONDS = 0.7
+_SECONDS_BETWEEN_LINES = 30
+
+
+def track(steps: Iterable[Step], description: str, total: int) -> Iterator[Step]:
+    """Pass `steps` on, with a bar on a terminal once the work proves long, else with log lines."""
+    started = reported = time.monotonic()
+    terminal = sys.stderr.isatty()
+    bar = None
+    with ExitStack() as stack:
+        for done, step in enumerate(steps, 1):
+            yield step
+            now = time.monotonic()
+            if terminal and bar is None and now - started > _QUIET_SECONDS and done < total:
+                from rich.console import Console
+                from rich.progress import MofNCompleteColumn, Progress
+
+                bar = Progress(
+                    *Progress.get_default_columns(),
+                    MofNCompleteColumn(),
+                    console=Console(file=sys.stderr, soft_wrap=True),
+                    transient=True,
+                    redirect_stdout=sys.stdout.isatty(),
+                )
+                stack.enter_context(bar).add_task(description, total=total, completed=done)
+            if bar is not None:
+                bar.update(bar.task_ids[0], completed=done)
+            elif now - reported > _SECONDS_BETWEEN_LINES:
+                log.info("%s: %d of %d", description, done, total)
+                reported = now

@@ -1,0 +1,1 @@
+"""Recipes, networks and the training loop. The only folder that imports PyTorch."""
