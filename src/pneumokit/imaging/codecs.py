@@ -23,7 +23,13 @@ from pneumokit.imaging.arrays import shrink_factor
 PLUGIN = "pneumokit"
 _JPEG = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1)
 _JPEG_LS = (uid.JPEGLSLossless, uid.JPEGLSNearLossless)
-_JPEG_2000 = (uid.JPEG2000Lossless, uid.JPEG2000, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K)
+_JPEG_2000 = (
+    uid.JPEG2000Lossless,
+    uid.JPEG2000,
+    uid.HTJ2KLossless,
+    uid.HTJ2KLosslessRPCL,
+    uid.HTJ2K,
+)
 
 DECODER_DEPENDENCIES = dict.fromkeys((*_JPEG, *_JPEG_LS, *_JPEG_2000), ("imagecodecs",))
 
@@ -46,7 +52,9 @@ def decode_frame(frame: bytes, runner: DecodeRunner) -> bytes:
         # Naming one space twice stops the codec from converting; pydicom does that afterwards.
         space = "RGB" if runner.samples_per_pixel == 3 else None
         pixels = imagecodecs.jpeg8_decode(frame, colorspace=space, outcolorspace=space)
-    runner.set_option("planar_configuration", int(pixels.shape[:2] != (runner.rows, runner.columns)))
+    runner.set_option(
+        "planar_configuration", int(pixels.shape[:2] != (runner.rows, runner.columns))
+    )
     runner.set_option("bits_allocated", 8 * pixels.itemsize)
     return pixels.tobytes()
 

@@ -67,7 +67,9 @@ def _with_syntax(dataset: Dataset) -> Dataset:
 
 
 def _why_no_pixels(dataset: Dataset) -> UnreadableError:
-    kind = uid.UID(dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID", ""))
+    kind = uid.UID(
+        dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID", "")
+    )
     if "Rows" in dataset or "Image" in kind.name or not kind:
         return UnreadableError("the DICOM file has no pixel data; it may be cut short")
     return NotAnImageError(f"a DICOM object without an image ({kind.keyword or 'private class'})")

@@ -22,8 +22,28 @@ if TYPE_CHECKING:
 Source: TypeAlias = Union[str, os.PathLike[str], bytes, NDArray[Any], Image.Image, "Dataset"]
 
 IMAGE_SUFFIXES = frozenset(
-    ".avif .bmp .dcm .dicom .gif .heic .ima .j2k .jfif .jp2 .jpe .jpeg .jpg .nii .pgm .png .ppm "
-    ".tif .tiff .webp".split()
+    [
+        ".avif",
+        ".bmp",
+        ".dcm",
+        ".dicom",
+        ".gif",
+        ".heic",
+        ".ima",
+        ".j2k",
+        ".jfif",
+        ".jp2",
+        ".jpe",
+        ".jpeg",
+        ".jpg",
+        ".nii",
+        ".pgm",
+        ".png",
+        ".ppm",
+        ".tif",
+        ".tiff",
+        ".webp",
+    ]
 )
 
 

@@ -1,0 +1,5 @@
+"""`python -m pneumokit`."""
+
+from pneumokit.cli.app import main
+
+main()

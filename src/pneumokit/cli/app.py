@@ -1,0 +1,59 @@
+"""The `pneumokit` command. Each command imports what it needs when it runs, to start fast."""
+
+import logging
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from pneumokit.cli import audit, calibrate, demo, evaluate, predict, recipes, train
+from pneumokit.cli.terminal import LogLines, printable
+from pneumokit.errors import PneumokitError, UsageError
+from pneumokit.progress import log
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for command in (
+    demo.demo,
+    predict.predict,
+    train.train,
+    evaluate.evaluate,
+    calibrate.calibrate,
+    audit.audit,
+    recipes.recipes,
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"pneumokit {version('pneumokit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find pneumonia on chest X-rays. For research only; not a medical device."""
+
+
+def main() -> None:
+    """Run a command. The exit status is 1 when an input failed, and 2 for wrong usage."""
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    log.addHandler(LogLines())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    # pydicom's warnings quote header values. Every fault that matters gets a line of our own.
+    warnings.filterwarnings("ignore", module=r"pydicom|PIL")
+    logging.getLogger("pydicom").propagate = False
+    try:
+        app()
+    except (PneumokitError, OSError) as error:
+        lines = map(printable, str(error).splitlines())
+        print("Error:", "\n".join(lines), file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

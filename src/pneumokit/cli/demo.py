@@ -1,0 +1,31 @@
+"""`pneumokit demo`."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from pneumokit.cli.terminal import say
+from pneumokit.errors import PneumokitError
+
+
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="Where the picture goes.")] = Path(
+        "pneumokit-demo"
+    ),
+) -> None:
+    """Score a real chest radiograph and draw its heat map."""
+    from pneumokit.inference.model import load_model
+    from pneumokit.inference.prediction import NOTICE
+
+    film = Path(str(files("data_store") / "data" / "RG1_UNCR.dcm"))
+    prediction = load_model().predict(film, heatmaps=out)
+    if prediction.status != "assessed":
+        raise PneumokitError(f"{film}: {prediction.reason}")
+    say(f"Film:     {film.name}, a chest radiograph from the pydicom-data package")
+    say(f"Result:   {prediction.headline()}")
+    say(f"Picture:  {prediction.picture}")
+    say()
+    say(NOTICE)
+    say("Score your own films with: pneumokit predict FILE_OR_FOLDER --heatmaps pictures")

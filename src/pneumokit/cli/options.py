@@ -1,0 +1,74 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, TypedDict
+
+from typer import Argument, Option
+
+from pneumokit.errors import UsageError
+
+_DATA_PANEL = "Reading the labels"
+
+Data = Annotated[
+    list[Path],
+    Argument(metavar="DATA...", help="Folders of class folders, or CSV, TSV or Excel tables."),
+]
+ModelPath = Annotated[
+    Path | None,
+    Option("--model", metavar="FILE", help="A model file, in place of the bundled one."),
+]
+Force = Annotated[bool, Option("--force", help="Score even what the gate refuses.")]
+LabelMap = Annotated[
+    list[str] | None,
+    Option(
+        "--map",
+        metavar="OLD=NEW",
+        help="Rename a label; with nothing after =, leave its films out. Repeatable.",
+        rich_help_panel=_DATA_PANEL,
+    ),
+]
+Columns = Annotated[
+    list[str] | None,
+    Option(
+        "--column",
+        metavar="ROLE=NAME",
+        help="Name the path, label, patient, split or boxes column. Repeatable.",
+        rich_help_panel=_DATA_PANEL,
+    ),
+]
+Positive = Annotated[
+    str | None,
+    Option(
+        metavar="LABEL",
+        help="The finding to detect. Of several, it faces all the rest.",
+        rich_help_panel=_DATA_PANEL,
+    ),
+]
+
+
+class LabelOptions(TypedDict):
+    """The keyword arguments that every function which reads labels takes."""
+
+    label_map: dict[str, str]
+    columns: dict[str, str]
+    positive: str | None
+
+
+def label_options(label_map: LabelMap, columns: Columns, positive: Positive) -> LabelOptions:
+    """The three options, parsed."""
+    return {
+        "label_map": pairs("--map", label_map),
+        "columns": pairs("--column", columns),
+        "positive": positive,
+    }
+
+
+def pairs(option: str, given: list[str] | None) -> dict[str, str]:
+    """Each `KEY=VALUE` of a repeated option."""
+    parsed = {}
+    for item in given or []:
+        key, equals, value = item.partition("=")
+        if not (equals and key.strip()):
+            raise UsageError(f"{option} takes two parts joined by =, not {item!r}.")
+        parsed[key.strip()] = value.strip()
+    return parsed

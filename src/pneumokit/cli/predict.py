@@ -1,0 +1,84 @@
+"""`pneumokit predict`."""
+
+import json
+from collections import Counter
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from pneumokit.cli.options import Force, ModelPath
+from pneumokit.cli.terminal import say
+from pneumokit.errors import PneumokitError
+from pneumokit.outputs import TableWriter
+from pneumokit.progress import log
+
+if TYPE_CHECKING:
+    from pneumokit.inference.model import Model
+    from pneumokit.inference.prediction import Prediction
+
+
+def predict(
+    paths: Annotated[list[str], Argument(metavar="PATH...", help="Films, or folders of them.")],
+    model: ModelPath = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object a film.")] = False,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Also write a table.")] = None,
+    heatmaps: Annotated[
+        Path | None, Option(metavar="DIR", help="Draw a picture of each film.")
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Score JPEG, PNG, DICOM and other films."""
+    from pneumokit.inference.model import load_model
+    from pneumokit.inference.prediction import NOTICE, table_cells, table_header
+
+    scorer = load_model(model)
+    batch = scorer.stream(paths, heatmaps=heatmaps, force=force)
+    counts: Counter[str] = Counter()
+    with ExitStack() as stack:
+        header = ["path", *table_header(scorer.classes), "picture"]
+        table = csv and stack.enter_context(closing(TableWriter(csv, header)))
+        for prediction in batch:
+            if not counts and not as_json:
+                say(heading(scorer))
+            counts[prediction.label or prediction.status.replace("_", " ")] += 1
+            if table:
+                table.write(
+                    [prediction.path, *table_cells(prediction, scorer.classes), prediction.picture]
+                )
+            heard = say(json.dumps(prediction.to_dict()) if as_json else row(scorer, prediction))
+            if not (heard or csv or heatmaps):
+                return
+    skipped = f" Skipped as not films: {batch.skipped}." if batch.skipped else ""
+    if not counts:
+        raise PneumokitError(f"Found no films in {', '.join(paths)}.{skipped}")
+    tally = ", ".join(f"{kind}: {count}" for kind, count in counts.most_common())
+    log.info("\nFilms: %d (%s).%s\n%s", counts.total(), tally, skipped, NOTICE)
+    raise Exit(1 if counts["error"] else 0)
+
+
+def heading(model: "Model") -> str:
+    """The line above the rows. Columns are fixed, so that rows can be printed as they come."""
+    from pneumokit.inference.prediction import percent
+
+    if model.threshold is None:
+        return f"{'Result':<{_width(model)}}  Probability  File"
+    rule = f"({model.classes[1]} from {percent(model.threshold)})"
+    return f"{'Result':<{_width(model)}}  Probability  File   {rule}"
+
+
+def row(model: "Model", prediction: "Prediction") -> str:
+    """One film. The probability is the positive class's or, of more classes, the label's."""
+    from pneumokit.inference.prediction import percent
+
+    if prediction.label is None or prediction.probabilities is None:
+        status = prediction.status.replace("_", " ")
+        return f"{status:<{_width(model)}}  {'-':>11}  {prediction.path}: {prediction.reason}"
+    shown = prediction.label if model.threshold is None else model.classes[1]
+    chance = percent(prediction.probabilities[shown])
+    return f"{prediction.label:<{_width(model)}}  {chance:>11}  {prediction.path}"
+
+
+def _width(model: "Model") -> int:
+    return max(map(len, (*model.classes, "not assessed")))

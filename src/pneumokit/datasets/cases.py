@@ -1,0 +1,66 @@
+"""A labelled film, and what is known of it before it is opened."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pneumokit.imaging.preprocessing import Box
+
+SPLITS = ("train", "val", "test")
+IN_TWO_SPLITS = "listed in two splits, and kept in the later one"
+_SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing", "holdout"), "test"),
+}
+# A bare personN is not enough: the bacterial and the viral series each number from 1.
+_KERMANY_PATIENT = re.compile(r"person\d+_(?:bacteria|virus)(?=_\d)|(?:NORMAL2-)?IM-\d+(?=-\d)")
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """`patient` and `split` are empty when unknown. `columns` holds the table's other columns."""
+
+    path: Path
+    label: str
+    patient: str = ""
+    split: str = ""
+    data_set: str = ""
+    boxes: tuple[Box, ...] = ()
+    columns: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    """A file or row that is left out. `fault` marks those that the audit reports."""
+
+    path: str
+    reason: str
+    fault: Literal["unreadable", "label_conflict", "duplicate"] | None = None
+    split: str = ""
+
+    @property
+    def failed(self) -> bool:
+        """Whether this is a film that should have been readable."""
+        return self.fault == "unreadable"
+
+
+@dataclass(frozen=True)
+class Collection:
+    """Cases in the order given, and what was left out on the way."""
+
+    cases: list[Case]
+    skipped: list[Skipped]
+
+
+def split_named(name: str) -> str:
+    """`train`, `val` or `test` for any usual name of one, and otherwise an empty string."""
+    return _SPLIT_NAMES.get(re.sub(r"[ _-]?(set|data|images)$", "", name.strip().lower()), "")
+
+
+def patient_in_name(path: Path) -> str:
+    """The patient that a Kermany file name gives, and otherwise an empty string."""
+    match = _KERMANY_PATIENT.match(path.name)
+    return match.group() if match else ""

@@ -1,0 +1,78 @@
+"""A folder of class folders, with or without split folders, as cases."""
+
+import os
+from collections import defaultdict
+from itertools import groupby
+from pathlib import Path
+
+from pneumokit.datasets.cases import Case, Collection, Skipped, patient_in_name, split_named
+from pneumokit.errors import NotAnImageError, UnreadableError
+from pneumokit.imaging.folders import is_litter, walk
+from pneumokit.imaging.reader import IMAGE_SUFFIXES, read_scan
+
+_PLAIN_FOLDERS = ("images", "image", "imgs")
+_FEWEST_PATIENT_FOLDERS = 5  # Fewer folders inside a class are more likely its subtypes.
+
+
+def read_class_folders(root: Path) -> Collection:
+    """Each film under `root` once, labelled by its class folder."""
+    skipped = []
+    films: dict[Path, list[str]] = {}
+    for path in walk(root):
+        folders = path.parts[len(root.parts) : -1]
+        if is_litter(path, root) or not _may_be_film(path):
+            skipped.append(Skipped(str(path), "not a film"))
+        elif any(name.lower().endswith(("mask", "masks")) for name in folders):
+            skipped.append(Skipped(str(path), "a mask"))
+        else:
+            # An archive unpacked inside itself repeats a folder's name.
+            names = [name for name, _ in groupby((root.resolve().name, *folders))][1:]
+            kept = [name for name in names if name.lower() not in _PLAIN_FOLDERS]
+            films[path] = kept if kept or len(folders) != 1 else _own_class(folders[0])
+
+    inner = [names for names in films.values() if names]
+    shared = len(os.path.commonprefix(inner)) if inner else 0
+    wrappers = min(shared, min((len(names) - 1 for names in inner), default=0))
+    places = {path: _place(names, wrappers) for path, names in films.items()}
+    subfolders = defaultdict(set)
+    for _, label, below in places.values():
+        subfolders[label].update(below[:1])
+
+    cases, seen = [], set()
+    for path, (split, label, below) in places.items():
+        identity = (split, label, *below, path.name, path.stat().st_size if path.exists() else 0)
+        if not label:
+            skipped.append(Skipped(str(path), "not in a class folder"))
+        elif identity in seen:
+            skipped.append(Skipped(str(path), "in a second copy of the folder"))
+        else:
+            seen.add(identity)
+            by_folder = below and len(subfolders[label]) >= _FEWEST_PATIENT_FOLDERS
+            patient = patient_in_name(path) or (below[0] if by_folder else "")
+            cases.append(Case(path, label, patient, split))
+    return Collection(cases, skipped)
+
+
+def _own_class(folder: str) -> list[str]:
+    """A class folder may share its parent's name, as in `pneumonia/pneumonia`."""
+    return [] if folder.lower() in _PLAIN_FOLDERS else [folder]
+
+
+def _may_be_film(path: Path) -> bool:
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        return True
+    try:
+        read_scan(path, detail=32)
+    except UnreadableError as error:
+        return not isinstance(error, NotAnImageError)
+    return True
+
+
+def _place(names: list[str], wrappers: int) -> tuple[str, str, list[str]]:
+    """The split, the class and the folders below it, from the folders above a film."""
+    for index, name in enumerate(names):
+        if split := split_named(name):
+            below = names[index + 1 :] or names[max(index - 1, wrappers) : index]
+            return split, "".join(below[:1]), below[1:]
+    below = names[wrappers:]
+    return "", "".join(below[:1]), below[1:]

@@ -1,0 +1,125 @@
+"""Finding copies of a film: resized, recompressed, mirrored, slightly cropped or re-contrasted."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.fft import dct
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from threadpoolctl import threadpool_limits
+
+from pneumokit.datasets.likeness import (
+    FINGERPRINT_SIZE,
+    Fingerprints,
+    Images,
+    likeness,
+    sampling_matrix,
+)
+from pneumokit.parallel import in_order
+
+Indexes = NDArray[np.intp]
+
+SAME_FILM = 0.88  # Follow-up films of one patient reach about 0.87; most copies pass 0.92.
+_NEIGHBOURS = 3
+_FREQUENCIES = 14
+_DIMENSIONS = 64
+_BLOCK = 128
+
+
+def copy_groups(fingerprints: Fingerprints) -> Indexes:
+    """A group number for each film. Films share one only when they are copies."""
+    first_seen: dict[int, int] = {}
+    hashes = (hash(fingerprint.tobytes()) for fingerprint in fingerprints)
+    originals = np.array([first_seen.setdefault(h, i) for i, h in enumerate(hashes)], np.intp)
+    # Identical films go first, or they would crowd near copies out of each other's neighbours.
+    distinct = np.unique(originals)
+    near = distinct[_copies(fingerprints[distinct], None)]
+    exact = np.stack([np.arange(len(originals)), originals], axis=1)
+    return linked_groups(len(fingerprints), np.concatenate([exact, near]))
+
+
+def copied_from(fingerprints: Fingerprints, known: Fingerprints) -> NDArray[np.bool_]:
+    """For each film, whether it is a copy of a `known` one."""
+    return np.isin(np.arange(len(fingerprints)), _copies(fingerprints, known)[:, 0])
+
+
+def linked_groups(count: int, links: Indexes) -> Indexes:
+    """A group number for each of `count` things, joined by the pairs in `links`."""
+    graph = coo_array((np.ones(len(links), bool), (links[:, 0], links[:, 1])), (count, count))
+    groups: Indexes = connected_components(graph, directed=False)[1].astype(np.intp)
+    return groups
+
+
+def _copies(films: Fingerprints, known: Fingerprints | None) -> Indexes:
+    """Pairs (film, known film) that are copies; without `known`, among the films themselves."""
+    others = films if known is None else known
+    if not len(films) or len(others) < (2 if known is None else 1):
+        return np.empty((0, 2), np.intp)
+    describe = _describer(others)
+    # Each film stands twice: as it is, then mirrored.
+    library = np.concatenate([describe(others), describe(others[:, :, ::-1])]).T.copy()
+
+    def search(start: int) -> Indexes:
+        own = np.arange(start, min(start + _BLOCK, len(films)))
+        rows = np.arange(len(own))
+        closeness = describe(films[own]) @ library
+        if known is None:
+            closeness[rows, own] = closeness[rows, own + len(others)] = -np.inf
+        pairs = []
+        for _ in range(_NEIGHBOURS):
+            nearest = closeness.argmax(axis=1)
+            worth = np.flatnonzero(closeness[rows, nearest] > 0.3)
+            closeness[rows, nearest] = -np.inf
+            if len(worth):
+                mirrored, other = np.divmod(nearest[worth], len(others))
+                seen = others[other]
+                seen = np.where(mirrored[:, None, None], seen[:, :, ::-1], seen)
+                same = likeness(films[own[worth]], seen) >= SAME_FILM
+                pairs.append(np.stack([own[worth][same], other[same]], axis=1))
+        return np.concatenate([np.empty((0, 2), np.intp), *pairs])
+
+    with threadpool_limits(1):
+        return np.concatenate(list(in_order(search, range(0, len(films), _BLOCK))))
+
+
+def _describer(films: Fingerprints) -> Callable[[Fingerprints], Images]:
+    """Learn short descriptions that differ between these films but hardly under cropping."""
+    random = np.random.default_rng(0)
+    sample = films[random.integers(len(films), size=1024)].astype(np.float32)
+    spectra, altered = _spectra(sample), _spectra(_altered(sample, random))
+    noise = np.cov((spectra - altered).T)
+    noise += 0.02 * np.trace(noise) / len(noise) * np.eye(len(noise)) + 1e-9 * np.eye(len(noise))
+    whitening = np.linalg.inv(np.linalg.cholesky(noise)).T
+    both = np.concatenate([spectra, altered])
+    # A handful of films are no guide to the average film.
+    centre = both.mean(axis=0) * np.float32(len(films) / (len(films) + 10))
+    axes = np.linalg.eigh(np.cov((both @ whitening).T))[1][:, -_DIMENSIONS:]
+    projection = (whitening @ axes).astype(np.float32)
+
+    def describe(fingerprints: Fingerprints) -> Images:
+        blocks = np.array_split(fingerprints, -(-len(fingerprints) // 1024))
+        points = np.concatenate([_spectra(block.astype(np.float32)) for block in blocks]) - centre
+        points = points @ projection
+        unit: Images = points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-9)
+        return unit
+
+    return describe
+
+
+def _spectra(images: Images) -> Images:
+    basis = dct(np.eye(FINGERPRINT_SIZE, dtype=np.float32), axis=0, norm="ortho")[:_FREQUENCIES]
+    spectra = (basis @ images @ basis.T).reshape(len(images), -1)[:, 1:]
+    unit: Images = spectra / (np.linalg.norm(spectra, axis=1, keepdims=True) + 1e-6)
+    return unit
+
+
+def _altered(images: Images, random: np.random.Generator) -> Images:
+    def crop() -> Images:
+        start, end = random.uniform(0, 0.16, (2, len(images)))
+        positions = np.linspace(start - 1, 1 - end, FINGERPRINT_SIZE, axis=1, dtype=np.float32)
+        return sampling_matrix(positions, FINGERPRINT_SIZE)
+
+    gamma = np.exp(random.uniform(-0.5, 0.5, (len(images), 1, 1))).astype(np.float32)
+    altered: Images = crop() @ (images / 255) ** gamma @ crop().transpose(0, 2, 1)
+    return altered

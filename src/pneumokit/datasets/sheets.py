@@ -1,0 +1,103 @@
+"""CSV, TSV and spreadsheet files as a header and rows of text."""
+
+import csv
+import re
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+from io import StringIO
+from itertools import islice
+from pathlib import Path
+
+import charset_normalizer
+from python_calamine import CalamineError, CalamineWorkbook
+
+from pneumokit.errors import UsageError
+from pneumokit.outputs import from_text_cell
+
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
+MAX_TABLE_BYTES = 2**29
+_HEADER_WITHIN = 30
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """`rows` maps each line number, from 1, to as many cells as `header` has."""
+
+    header: list[str]
+    rows: dict[int, list[str]]
+
+
+def column_key(name: str) -> str:
+    """A column's name without case, spaces or punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def read_sheet(path: Path, known: Container[str]) -> Sheet:
+    """Read the table under the row, in any sheet or delimiter, with the most `known` column keys."""
+    if path.stat().st_size > MAX_TABLE_BYTES:
+        raise UsageError(f"{path} is past the limit for a table, {MAX_TABLE_BYTES >> 20} MiB.")
+    try:
+        header, lines = _best_reading(path, known)
+        rows = {}
+        for number, line in lines:
+            cells = _cleaned(line)
+            if any(cells[len(header) :]):
+                raise UsageError(
+                    f"{path}, line {number}, has more cells than the header. "
+                    "Put quotes round any value that holds the delimiter."
+                )
+            cells = (cells + [""] * len(header))[: len(header)]
+            if any(cells) and cells != header and not cells[0].startswith("# "):
+                rows[number] = cells
+    except (csv.Error, CalamineError) as error:
+        raise UsageError(f"{path} cannot be read as a table: {error}.") from error
+    return Sheet(header, rows)
+
+
+def _best_reading(
+    path: Path, known: Container[str]
+) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    best = None
+    for reading in range(len(sources := _sources(path))):
+        try:
+            opening = list(islice(_lines(sources[reading]), _HEADER_WITHIN))
+        except csv.Error:  # The wrong delimiter can leave a quote open.
+            continue
+        for number, line in opening:
+            cells = _cleaned(line)
+            score = (sum(column_key(cell) in known for cell in cells), sum(map(bool, cells)))
+            if score[1] and (best is None or score > best[0]):
+                best = (score, reading, number, cells)
+    if best is None:
+        raise UsageError(f"{path} holds no table.")
+    _, reading, number, header = best
+    return header, islice(_lines(sources[reading]), number, None)
+
+
+def _sources(path: Path) -> list[tuple[str, str] | list[list[str]]]:
+    """Each way to read the file: a workbook's sheets, or its text with each delimiter."""
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        book = CalamineWorkbook.from_path(path)
+        sheets = (book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names)
+        return [[[_cell_text(cell) for cell in row] for row in sheet] for sheet in sheets]
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    decoded = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=1).best()
+    if decoded is None:
+        raise UsageError(f"{path} is not a text table. Save it as CSV in UTF-8, or as .xlsx.")
+    return [(str(decoded), delimiter) for delimiter in ",;\t|"]
+
+
+def _lines(source: tuple[str, str] | list[list[str]]) -> Iterator[tuple[int, list[str]]]:
+    if isinstance(source, list):
+        return enumerate(source, 1)
+    text = StringIO(source[0], newline="")
+    return enumerate(csv.reader(text, delimiter=source[1], skipinitialspace=True), 1)
+
+
+def _cell_text(cell: object) -> str:
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
+
+
+def _cleaned(line: list[str]) -> list[str]:
+    return [from_text_cell(cell.replace("\xa0", " ").strip(" \t\r\n\ufeff\u200b")) for cell in line]

@@ -1,0 +1,97 @@
+"""Splitting by patient, so that no patient and no copy of a film is on two sides."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from pneumokit.datasets.cases import Case, Collection, Skipped, split_named
+from pneumokit.datasets.duplicates import Indexes, linked_groups
+from pneumokit.errors import UsageError
+
+LEAKED = "leaked"
+_STAGES = ("", "train", "val", "test")
+_USABLE_VALIDATION = 50
+
+
+def patient_groups(cases: Sequence[Case], copies: Indexes | None = None) -> Indexes:
+    """A group number for each case, shared by a patient's films and by their copies."""
+    first: dict[object, int] = {}
+    links = [(i, first.setdefault(c.patient.casefold() or i, i)) for i, c in enumerate(cases)]
+    if copies is not None:
+        links += [(i, first.setdefault(("copy", group), i)) for i, group in enumerate(copies)]
+    return linked_groups(len(cases), np.array(links, np.intp).reshape(-1, 2))
+
+
+def select_split(collection: Collection, wanted: str | Sequence[str]) -> tuple[str, Collection]:
+    """The name and the films of the split `wanted`, or of the first of several that has any."""
+    for name in [wanted] if isinstance(wanted, str) else wanted:
+        if name == "all":
+            return name, collection
+        split = split_named(name)
+        if cases := [case for case in collection.cases if (case.split or "train") == split]:
+            skipped = [item for item in collection.skipped if item.split in (split, "")]
+            others = [c for c in collection.cases if (c.split or "train") != split]
+            skipped += [Skipped(str(case.path), "in another split") for case in others]
+            return split, Collection(cases, skipped)
+    present = sorted({case.split for case in collection.cases} - {""})
+    raise UsageError(
+        f"The data has no {wanted if isinstance(wanted, str) else wanted[0]!r} split. "
+        f"Choose --split from: {', '.join([*present, 'all'])}."
+    )
+
+
+def assign_splits(
+    cases: Sequence[Case], groups: Indexes, *, validation: float, test: float, seed: int
+) -> list[str]:
+    """A split for each case, or `LEAKED` where its group also has films in a later given split.
+
+    Given splits stand. A data set with none gets a test split, and one whose validation split is
+    absent or too small gets validation patients from its training ones.
+    """
+    members = defaultdict(list)
+    for index, group in enumerate(groups):
+        members[group].append(index)
+    splits = [case.split or "train" for case in cases]
+    strata = defaultdict(list)
+    for group_members in members.values():
+        latest = max((cases[index].split for index in group_members), key=_STAGES.index)
+        if latest in ("val", "test"):
+            for index in group_members:
+                splits[index] = latest if cases[index].split == latest else LEAKED
+        else:
+            kinds = Counter((cases[index].data_set, cases[index].label) for index in group_members)
+            strata[kinds.most_common(1)[0][0]].append(group_members)
+
+    given = Counter((case.data_set, case.split) for case in cases)
+    validated = Counter((case.data_set, case.label) for case in cases if case.split == "val")
+    random = np.random.default_rng(seed)
+    for (data_set, label), pool in sorted(strata.items()):
+        pool = [pool[index] for index in random.permutation(len(pool))]
+        films = sum(map(len, pool))
+        usable = min(_USABLE_VALIDATION, 0.05 * (given[data_set, "train"] + given[data_set, ""]))
+        wanted = {}
+        if given[data_set, "val"] < usable or not validated[data_set, label]:
+            wanted["val"] = validation * films - validated[data_set, label]
+        if test and not any(given[data_set, split] for split in _STAGES[1:]):
+            wanted["test"] = test * films
+        for split, count in wanted.items():
+            for index in _take(pool, count):
+                splits[index] = split
+    return splits
+
+
+def _take(pool: list[list[int]], count: float) -> list[int]:
+    """Remove groups of about `count` films from `pool`: at least one, but never its last."""
+    taken: list[int] = []
+    left: list[list[int]] = []
+    for position, group in enumerate(pool):
+        last = position == len(pool) - 1 and not left
+        if len(taken) + len(group) / 2 <= count and not last:
+            taken += group
+        else:
+            left.append(group)
+    if not taken and len(left) > 1:
+        taken = left.pop(min(range(len(left)), key=lambda position: len(left[position])))
+    pool[:] = left
+    return taken

@@ -1,0 +1,88 @@
+"""One pass over the films that decodes each once, for every later use."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pneumokit.datasets.cases import Case, Skipped
+from pneumokit.datasets.likeness import FINGERPRINT_SIZE, Fingerprints
+from pneumokit.errors import NotAnImageError, UnreadableError
+from pneumokit.imaging.preprocessing import Film, detail_for, grey_range, prepare
+from pneumokit.imaging.reader import read_scan
+from pneumokit.imaging.scan import Scan
+from pneumokit.parallel import in_order
+from pneumokit.progress import track
+
+PSEUDONYM = "dicom-"
+"""Starts the number that stands for a patient known only from DICOM headers."""
+_FINGERPRINT_FROM = 128
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """What a file shows without its anatomy. `darkest` and `lightest` are its raw greys."""
+
+    width: int
+    height: int
+    format: str
+    file_size: int
+    darkest: float
+    lightest: float
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """The readable cases, each with its facts, its fingerprint and its place in those asked for."""
+
+    cases: list[Case]
+    facts: list[Facts]
+    fingerprints: Fingerprints
+    places: list[int]
+    unreadable: list[Skipped]
+
+
+def survey(
+    cases: Sequence[Case],
+    *,
+    size: int = _FINGERPRINT_FROM,
+    visit: Callable[[int, Scan, Film], None] | None = None,
+) -> Survey:
+    """Read every case. `visit` is called, on any thread, with each readable one at `size`."""
+    fingerprints = np.empty((len(cases), FINGERPRINT_SIZE, FINGERPRINT_SIZE), np.uint8)
+
+    def look(place: int) -> tuple[Facts, str, Fingerprints] | Skipped:
+        path = cases[place].path
+        try:
+            scan = read_scan(path, detail=detail_for(size))
+        except UnreadableError as error:
+            return Skipped(
+                str(path),
+                str(error),
+                None if isinstance(error, NotAnImageError) else "unreadable",
+                cases[place].split,
+            )
+        film = prepare(scan, size)
+        if visit is not None:
+            visit(place, scan, film)
+        fine = film if size >= _FINGERPRINT_FROM else prepare(scan, _FINGERPRINT_FROM)
+        greys = grey_range(scan.pixels)
+        facts = Facts(scan.width, scan.height, scan.format, path.stat().st_size, *greys)
+        return facts, scan.patient_key, fine.resized(FINGERPRINT_SIZE)
+
+    found = Survey([], [], fingerprints, [], [])
+    pseudonyms: dict[str, str] = {}
+    looks = track(in_order(look, range(len(cases))), "Reading films", len(cases))
+    for place, (seen, case) in enumerate(zip(looks, cases, strict=True)):
+        if isinstance(seen, Skipped):
+            found.unreadable.append(seen)
+            continue
+        facts, key, fingerprints[len(found.cases)] = seen
+        if key and not case.patient:
+            case = replace(
+                case, patient=pseudonyms.setdefault(key, f"{PSEUDONYM}{len(pseudonyms) + 1}")
+            )
+        found.cases.append(case)
+        found.facts.append(facts)
+        found.places.append(place)
+    return replace(found, fingerprints=fingerprints[: len(found.cases)])

@@ -1,0 +1,147 @@
+"""Scoring models on labelled films, and writing down everything a reviewer would ask."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pneumokit.datasets.audit import examine
+from pneumokit.datasets.cases import Skipped
+from pneumokit.datasets.findings import Finding
+from pneumokit.datasets.labels import match_classes
+from pneumokit.datasets.loading import AnyPath, Data, load_cases
+from pneumokit.datasets.splits import select_split
+from pneumokit.datasets.subgroups import chosen_divisions
+from pneumokit.datasets.summary import skipped_lines, summarise, summary_lines
+from pneumokit.datasets.used_films import load_used_films, overlap_findings
+from pneumokit.errors import PneumokitError, UsageError
+from pneumokit.evaluation.paired import compare_models
+from pneumokit.evaluation.report import write_report
+from pneumokit.evaluation.results import model_results
+from pneumokit.evaluation.scoring import Scored, score_cases
+from pneumokit.inference.model import Model, load_model
+from pneumokit.inference.model_file import BUNDLED
+from pneumokit.inference.prediction import Prediction, table_cells, table_header
+from pneumokit.outputs import TableWriter, write_json
+from pneumokit.progress import log
+
+PREVALENCES = (0.02, 0.1, 0.3)
+
+
+def evaluate(
+    data: Data,
+    out: AnyPath,
+    *,
+    model: Model | AnyPath | Sequence[Model | AnyPath] | None = None,
+    split: str | None = None,
+    by: Sequence[str] = (),
+    prevalence: float | Sequence[float] = PREVALENCES,
+    force: bool = False,
+    label_map: Mapping[str, str] | None = None,
+    columns: Mapping[str, str] | None = None,
+    positive: str | None = None,
+) -> dict[str, Any]:
+    """Write `metrics.json`, `predictions.csv` and `report.html` to `out`, and return the first.
+
+    `split` defaults to the test split where there is one, and otherwise to all the films. Several
+    models are compared in pairs; the top-level figures are the first one's.
+    """
+    folder = Path(out)
+    if (folder / "run.json").exists() or folder.is_file():
+        raise UsageError(f"{folder} is a file or a training run. Choose another --out folder.")
+    prevalences = list(prevalence) if isinstance(prevalence, Sequence) else [prevalence]
+    if not all(0 < share < 1 for share in prevalences):
+        raise UsageError(f"prevalence is {prevalences}; each must be between 0 and 1, as 0.05 is.")
+    models = _named_models(model)
+    collection = load_cases(data, label_map=label_map, columns=columns, positive=positive)
+    split, chosen = select_split(collection, split or ("test", "all"))
+    cases = match_classes(chosen.cases, next(iter(models.values())).classes)
+    chosen_divisions(cases, by)  # A mistyped column should not wait for the films.
+    folder.mkdir(parents=True, exist_ok=True)
+    log.info("\n".join(["Scoring:", *summary_lines(summarise(cases))]))
+    scored = score_cases(cases, models, force=force)
+    findings = examine(scored.films, scored.copies, chosen.skipped).findings
+    for name, one in models.items():
+        used = load_used_films(one.file.path, one.card.run_id)
+        findings = overlap_findings(scored.films, used, name) + findings
+    skipped = chosen.skipped + scored.films.unreadable
+    for line in skipped_lines(skipped):
+        log.info(line)
+    return write_evaluation(
+        folder, scored, split, skipped, findings, by=by, prevalences=prevalences
+    )
+
+
+def write_evaluation(
+    folder: Path,
+    scored: Scored,
+    split: str,
+    skipped: Sequence[Skipped],
+    findings: Sequence[Finding],
+    *,
+    by: Sequence[str] = (),
+    prevalences: Sequence[float] = PREVALENCES,
+    history: Sequence[Mapping[str, float]] = (),
+) -> dict[str, Any]:
+    """The three files, for films that are already scored. `history` adds learning curves."""
+    unreadable = [item for item in skipped if item.failed]
+    _write_predictions(folder / "predictions.csv", scored, unreadable)
+    for name in scored.models:
+        if not scored.assessed(name).any():
+            raise PneumokitError(
+                f"{name} assessed none of the films; {folder / 'predictions.csv'} gives each "
+                "reason. --force scores what the gate refuses."
+            )
+    columns = chosen_divisions(scored.films.cases, by)
+    results = [
+        model_results(
+            scored, name, unreadable=len(unreadable), columns=columns, prevalences=prevalences
+        )
+        for name in scored.models
+    ]
+    metrics = results[0] | {
+        "split": split,
+        "data": summarise(scored.films.cases),
+        "skipped": dict(Counter(item.reason for item in skipped if not item.failed)),
+        "findings": [asdict(finding) for finding in findings],
+    }
+    if len(results) > 1:
+        shared = np.all([scored.assessed(name) for name in scored.models], axis=0)
+        paired = {
+            name: scored.scores(name).subset(shared) for name in scored.models if shared.any()
+        }
+        metrics |= {"models": results, "comparisons": compare_models(paired)}
+    if history:
+        metrics["history"] = list(history)
+    write_json(folder / "metrics.json", metrics)
+    write_report(folder, metrics, scored, findings)
+    return metrics
+
+
+def _named_models(given: Model | AnyPath | Sequence[Model | AnyPath] | None) -> dict[str, Model]:
+    several = isinstance(given, Sequence) and not isinstance(given, str)
+    listed: list[Any] = (list(given) or [None]) if several else [given]  # type: ignore[arg-type]
+    models: dict[str, Model] = {}
+    for item in listed:
+        model = item if isinstance(item, Model) else load_model(item)
+        path = model.file.path.absolute()
+        name = path.parent.name if path.name == "model.onnx" else path.stem
+        name = "bundled" if path.parent == BUNDLED else name
+        models[f"{name} ({len(models) + 1})" if name in models else name] = model
+    if len(kinds := {model.classes for model in models.values()}) > 1:
+        raise UsageError(f"The models' classes differ: {sorted(kinds)}. Evaluate each by itself.")
+    return models
+
+
+def _write_predictions(path: Path, scored: Scored, unreadable: Sequence[Skipped]) -> None:
+    classes = scored.classes
+    failures = [("", Prediction(item.path, "error", reason=item.reason)) for item in unreadable]
+    truths = [case.label for case in scored.films.cases]
+    with closing(TableWriter(path, ["path", "model", "truth", *table_header(classes)])) as table:
+        for name, predictions in scored.predictions.items():
+            for truth, found in (*zip(truths, predictions, strict=True), *failures):
+                table.write([found.path, name, truth, *table_cells(found, classes)])

@@ -1,0 +1,155 @@
+"""The report's figures, as SVG."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from io import BytesIO
+from typing import Any
+
+import matplotlib
+import numpy as np
+from cycler import cycler
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
+from sklearn.metrics import precision_recall_curve, roc_curve
+
+from pneumokit.evaluation.intervals import Estimate, widened
+from pneumokit.evaluation.metrics import CALIBRATION_BINS, Scores
+
+Curves = Mapping[str, tuple[NDArray[np.bool_], NDArray[np.float64], NDArray[np.bool_]]]
+"""For each line: which films are positive, their probabilities, and which were called so."""
+
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "pneumokit",
+    "text.parse_math": False,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    # Okabe and Ito's colours, which colour-blind readers can tell apart.
+    "axes.prop_cycle": cycler(
+        color=["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000"]
+    ),
+}
+_CHANCE: Any = {"color": "#999", "linestyle": ":", "linewidth": 1}
+
+
+def draw_figures(models: Mapping[str, Scores], metrics: Mapping[str, Any]) -> dict[str, bytes]:
+    """Each figure's SVG by name. Two classes give a line a model; more, a line a class."""
+    classes = metrics["classes"]
+    first = next(iter(models.values()))
+    lines = (
+        [(n, s, 1) for n, s in models.items()]
+        if len(classes) == 2
+        else [(n, first, i) for i, n in enumerate(classes)]
+    )
+    curves = {name: (s.truth == i, s.probabilities[:, i], s.called == i) for name, s, i in lines}
+    both_kinds = {name: curve for name, curve in curves.items() if 0 < curve[0].mean() < 1}
+    drawings: list[tuple[str, Any, Any]] = [
+        ("confusion", _confusion, metrics),
+        ("roc", _roc, both_kinds),
+        ("precision-recall", _precision_recall, both_kinds),
+        ("calibration", _calibration, curves),
+        ("learning-loss", _learning_loss, metrics.get("history")),
+        ("learning-scores", _learning_scores, metrics.get("history")),
+    ]
+    figures = {}
+    # Text is left to the browser's fonts, so glyphs that Matplotlib's lack do no harm.
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+        for name, draw, content in drawings:
+            if content:
+                figure, svg = Figure(figsize=(4.4, 3.7), layout="constrained"), BytesIO()
+                draw(figure.add_subplot(), content)
+                figure.savefig(svg, format="svg", metadata={"Date": None})
+                figures[name] = svg.getvalue()
+    return figures
+
+
+def _confusion(axes: Axes, metrics: Mapping[str, Any]) -> None:
+    counts, names = np.array(metrics["confusion"]), [_short(name) for name in metrics["classes"]]
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
+    axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1.15, edgecolors="white")
+    for (row, column), count in np.ndenumerate(counts):
+        text = f"{count}\n{shares[row, column]:.0%}" if len(names) <= 5 else str(count)
+        colour = "white" if shares[row, column] > 0.6 else "black"
+        axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=colour)
+    ticks = np.arange(len(names)) + 0.5
+    slant: Any = {"rotation": 30, "ha": "right"} if len(names) > 2 else {}
+    axes.set_xticks(ticks, names, **slant)
+    axes.set_yticks(ticks, names)
+    axes.set(xlabel="Model's call", ylabel="Reference label", ylim=(len(names), 0))
+    axes.spines[:].set_visible(False)
+
+
+def _roc(axes: Axes, curves: Curves) -> None:
+    for actual, probability, called in curves.values():
+        (line,) = axes.plot(*roc_curve(actual, probability)[:2])
+        axes.scatter(
+            called[~actual].mean(), called[actual].mean(), color=line.get_color(), zorder=3
+        )
+    _finish(axes, list(curves), "1 - specificity", "Sensitivity", "lower right")
+    axes.plot([0, 1], [0, 1], **_CHANCE)
+
+
+def _precision_recall(axes: Axes, curves: Curves) -> None:
+    for actual, probability, _ in curves.values():
+        precision, recall, _ = precision_recall_curve(actual, probability, drop_intermediate=True)
+        axes.step(recall, precision, where="post")
+    _finish(axes, list(curves), "Sensitivity (recall)", "Precision", "lower left")
+    for share in {actual.mean() for actual, _, _ in curves.values()}:
+        axes.axhline(share, **_CHANCE)
+
+
+def _calibration(axes: Axes, curves: Curves) -> None:
+    for actual, probability, _ in curves.values():
+        bins = np.minimum((probability * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+        members = [bins == index for index in np.unique(bins)]
+        said, seen = ([float(v[m].mean()) for m in members] for v in (probability, actual))
+        ends: Any = [
+            widened(Estimate(value=s, low=s, high=s), m.sum())
+            for s, m in zip(seen, members, strict=True)
+        ]
+        (line,) = axes.plot(said, seen, marker="o", markersize=4)
+        axes.vlines(
+            said,
+            [e["low"] for e in ends],
+            [e["high"] for e in ends],
+            color=line.get_color(),
+            alpha=0.3,
+        )
+    _finish(axes, list(curves), "Predicted probability", "Observed share", "upper left")
+    axes.plot([0, 1], [0, 1], **_CHANCE)
+
+
+def _learning_loss(axes: Axes, history: Sequence[Mapping[str, float]]) -> None:
+    _by_epoch(
+        axes, history, {"training_loss": "Training (augmented)", "validation_loss": "Validation"}
+    )
+    axes.set(ylabel="Cross-entropy", ylim=(0, None))
+
+
+def _learning_scores(axes: Axes, history: Sequence[Mapping[str, float]]) -> None:
+    _by_epoch(
+        axes, history, {"validation_auc": "AUC", "validation_accuracy": "Accuracy, likeliest class"}
+    )
+    axes.set(ylabel="On validation films")
+
+
+def _by_epoch(axes: Axes, history: Sequence[Mapping[str, float]], lines: Mapping[str, str]) -> None:
+    for key, label in lines.items():
+        axes.plot([e["epoch"] for e in history], [e[key] for e in history], marker=".", label=label)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.set_xlabel("Epoch")
+    axes.legend()
+
+
+def _finish(axes: Axes, names: list[str], across: str, up: str, corner: Any) -> None:
+    axes.set(xlabel=across, ylabel=up, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    if len(names) > 1:
+        axes.legend(axes.get_lines(), [_short(name) for name in names], loc=corner)
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 24 else f"{name[:23]}…"

@@ -1,0 +1,57 @@
+"""The model's most confident mistakes, as pictures."""
+
+from dataclasses import dataclass
+from io import BytesIO
+
+import numpy as np
+from PIL import ImageDraw
+
+from pneumokit.datasets.cases import Case
+from pneumokit.evaluation.scoring import Scored
+from pneumokit.imaging.preprocessing import detail_for, prepare
+from pneumokit.imaging.reader import read_scan
+from pneumokit.inference.model import Model
+from pneumokit.inference.overlay import draw_overlay
+
+_SHOWN = 8
+_SIDE = 320
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """`jpeg` shows the film under its heat map, with the reference boxes."""
+
+    path: str
+    truth: str
+    call: str
+    jpeg: bytes
+
+
+def worst_mistakes(scored: Scored, name: str) -> dict[str, list[Mistake]]:
+    """Under each heading, the films whose true class was given the least probability."""
+    model, scores = scored.models[name], scored.scores(name)
+    wrong = (scores.called >= 0) & (scores.called != scores.truth)
+    kinds = {"Worst mix-ups": wrong}
+    if model.card.has_normal_class:
+        kinds = {
+            "Worst misses": wrong & (scores.called == 0),
+            "Worst false alarms": wrong & (scores.truth == 0),
+            "Worst mix-ups": wrong & (scores.called > 0) & (scores.truth > 0),
+        }
+    order = scores.probabilities[np.arange(len(wrong)), scores.truth].argsort()
+    return {
+        heading: [_drawn(scored.films.cases[i], model) for i in order[chosen[order]][:_SHOWN]]
+        for heading, chosen in kinds.items()
+        if chosen.any()
+    }
+
+
+def _drawn(case: Case, model: Model) -> Mistake:
+    scan = read_scan(case.path, detail=detail_for(model.card.image_size))
+    prediction = model.assess(scan, prepare(scan, model.card.image_size), force=True)
+    picture = draw_overlay(scan, prediction.heat_map, _SIDE)
+    for box in case.boxes:
+        x, y, width, height = (length * picture.width / scan.width for length in box)
+        ImageDraw.Draw(picture).rectangle((x, y, x + width, y + height), outline="#39d0ff")
+    picture.save(jpeg := BytesIO(), "JPEG", quality=85)
+    return Mistake(str(case.path), case.label, prediction.headline(), jpeg.getvalue())

@@ -1,0 +1,60 @@
+"""The report: one HTML file that needs nothing else."""
+
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path, PurePath
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from pneumokit.datasets.findings import Finding, grouped
+from pneumokit.evaluation.figures import draw_figures
+from pneumokit.evaluation.gallery import worst_mistakes
+from pneumokit.evaluation.intervals import RESAMPLES
+from pneumokit.evaluation.scoring import Scored
+from pneumokit.evaluation.wording import HEADLINE_METRICS, METRIC_NAMES, interval_text, value_text
+from pneumokit.inference.prediction import NOTICE
+from pneumokit.outputs import replacing
+
+
+def write_report(
+    folder: Path, metrics: Mapping[str, Any], scored: Scored, findings: Sequence[Finding]
+) -> None:
+    """Write `report.html`, and each of its figures to `figures/` as well."""
+    first = next(iter(scored.models))
+    scores = {name: scored.scores(name).subset(scored.assessed(name)) for name in scored.models}
+    figures = draw_figures(scores, metrics)
+    (folder / "figures").mkdir(exist_ok=True)
+    for name, svg in figures.items():
+        (folder / "figures" / f"{name}.svg").write_bytes(svg)
+
+    pages = Environment(
+        loader=PackageLoader("pneumokit.evaluation"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {
+        "value": value_text,
+        "interval": interval_text,
+        "base64": lambda content: b64encode(content).decode(),
+        # A report gets passed round, and the folders above say nothing about the film.
+        "tail": lambda path: "/".join(PurePath(path).parts[-3:]),
+    }
+    page = pages.get_template("report.html").render(
+        m=metrics,
+        card=scored.models[first].card,
+        names=METRIC_NAMES,
+        headline=HEADLINE_METRICS,
+        figures=figures,
+        findings=grouped(findings),
+        mistakes=worst_mistakes(scored, first),
+        refused=[p for p in scored.predictions[first] if p.status != "assessed"],
+        resamples=RESAMPLES,
+        notice=NOTICE,
+        versions={name: version(name) for name in ("pneumokit", "onnxruntime", "numpy", "pillow")},
+    )
+    with replacing(folder / "report.html") as draft:
+        draft.write_text(page, encoding="utf-8", errors="backslashreplace")

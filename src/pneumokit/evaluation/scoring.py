@@ -1,0 +1,65 @@
+"""Running models over labelled films."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pneumokit.datasets.cases import Case
+from pneumokit.datasets.duplicates import Indexes, copy_groups
+from pneumokit.datasets.splits import patient_groups
+from pneumokit.datasets.survey import Survey, survey
+from pneumokit.evaluation.metrics import Scores
+from pneumokit.imaging.preprocessing import Film, prepare
+from pneumokit.imaging.scan import Scan
+from pneumokit.inference.model import Model
+from pneumokit.inference.prediction import Prediction
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """The readable films, and each model's prediction for each of them."""
+
+    films: Survey
+    copies: Indexes
+    models: Mapping[str, Model]
+    predictions: Mapping[str, list[Prediction]]
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        """The first model's classes, whose order every table follows."""
+        return next(iter(self.models.values())).classes
+
+    def assessed(self, model: str) -> NDArray[np.bool_]:
+        """Which films a model scored."""
+        return np.array([p.status == "assessed" for p in self.predictions[model]], bool)
+
+    def scores(self, model: str) -> Scores:
+        """For all the films; those not assessed are called -1. Copies count as one patient."""
+        predictions = self.predictions[model]
+        index = {name: place for place, name in enumerate(self.classes)}
+        rows = [[(p.probabilities or {}).get(name, 0) for name in index] for p in predictions]
+        return Scores(
+            np.array([index[case.label] for case in self.films.cases], np.intp),
+            np.array(rows, np.float64).reshape(-1, len(index)),
+            np.array([index.get(p.label or "", -1) for p in predictions], np.intp),
+            patient_groups(self.films.cases, self.copies),
+        )
+
+
+def score_cases(cases: Sequence[Case], models: Mapping[str, Model], *, force: bool) -> Scored:
+    """Decode each film once, for every model and for the audit."""
+    size = max(model.card.image_size for model in models.values())
+    found: dict[str, dict[int, Prediction]] = {name: {} for name in models}
+
+    def visit(place: int, scan: Scan, film: Film) -> None:
+        for name, model in models.items():
+            own = film if model.card.image_size == size else prepare(scan, model.card.image_size)
+            prediction = model.assess(scan, own, path=str(cases[place].path), force=force)
+            found[name][place] = replace(prediction, heat_map=None)
+
+    films = survey(cases, size=size, visit=visit)
+    predictions = {name: [found[name][place] for place in films.places] for name in models}
+    return Scored(films, copy_groups(films.fingerprints), models, predictions)

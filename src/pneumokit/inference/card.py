@@ -1,0 +1,78 @@
+"""The record that travels inside every model file."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pneumokit.datasets.labels import is_normal
+
+FORMAT_VERSION = 1
+METADATA_KEY = "pneumokit"
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Probabilities are the softmax of `scale * logits + offsets`."""
+
+    scale: float
+    offsets: tuple[float, ...]
+
+    def probabilities(self, logits: NDArray[np.floating]) -> NDArray[np.float64]:
+        """Logits (..., classes) to calibrated probabilities of the same shape."""
+        scores = self.scale * logits.astype(np.float64) + np.array(self.offsets)
+        odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
+        probabilities: NDArray[np.float64] = odds / odds.sum(axis=-1, keepdims=True)
+        return probabilities
+
+
+@dataclass(frozen=True)
+class Card:
+    """`docs/model-file.md` describes each field. Of two classes, the last is the positive one."""
+
+    classes: tuple[str, ...]
+    image_size: int
+    heat_map: Literal["lesion", "activation"]
+    calibration: Calibration
+    threshold: float | None
+    gate: bool
+    run_id: str
+    modality: str = "X-ray"
+    preprocessing: str = "trim-squash-stretch"
+    recipe: dict[str, Any] = field(default_factory=dict)
+    training_data: list[dict[str, Any]] = field(default_factory=list)
+    validation: dict[str, Any] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    recalibration: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        count = len(self.classes)
+        decides = self.threshold is None if count > 2 else 0 <= (self.threshold or -1) <= 1
+        if count < 2 or not decides or len(self.calibration.offsets) != count:
+            raise ValueError("the classes, calibration and threshold do not agree")
+
+    @property
+    def has_normal_class(self) -> bool:
+        """Whether the first class stands for the absence of the others."""
+        return len(self.classes) == 2 or is_normal(self.classes[0])
+
+    def decide(self, probabilities: NDArray[np.float64]) -> NDArray[np.intp]:
+        """Probabilities (..., classes) to class indexes (...)."""
+        if self.threshold is None:
+            return np.asarray(probabilities.argmax(axis=-1))
+        return np.asarray(probabilities[..., 1] >= self.threshold, np.intp)
+
+    def to_json(self) -> str:
+        """The text stored in the file's metadata."""
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, allow_nan=False)
+
+    @classmethod
+    def from_fields(cls, stored: dict[str, Any]) -> Self:
+        """The inverse of `to_json`, from its parsed text."""
+        fields = {key: value for key, value in stored.items() if key != "format_version"}
+        calibration = fields["calibration"]
+        fields["calibration"] = Calibration(calibration["scale"], tuple(calibration["offsets"]))
+        fields["classes"] = tuple(fields["classes"])
+        return cls(**fields)

@@ -1,0 +1,96 @@
+"""Drawing a film with its heat map."""
+
+import hashlib
+import os
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+from pneumokit.imaging.folders import HEATMAP_SUFFIX
+from pneumokit.imaging.preprocessing import grey_range, stretch
+from pneumokit.imaging.scan import Scan
+from pneumokit.inference.heatmap import HeatMap
+from pneumokit.inference.prediction import Prediction
+
+PICTURE_SIDE = 640
+_CLEAR_BELOW = 0.15
+_STOPS = (_CLEAR_BELOW, 0.35, 0.6, 1.0)
+_RED_GREEN_BLUE_ALPHA = (
+    (255, 255, 250, 215),
+    (225, 185, 100, 10),
+    (70, 20, 10, 30),
+    (0, 85, 115, 135),
+)
+_CAPTION_HEIGHT = 64
+
+
+def draw_overlay(scan: Scan, heat_map: HeatMap | None, side: int = PICTURE_SIDE) -> Image.Image:
+    """The whole upright film, `side` pixels along its longer edge, under its heat."""
+    scale = side / max(scan.width, scan.height)
+    size = (max(1, round(scan.width * scale)), max(1, round(scan.height * scale)))
+    low, high = grey_range(scan.pixels)
+    margin = 0.08 * (high - low)
+    film = Image.fromarray(stretch(scan.pixels, low - margin, high + margin))
+    picture = film.resize(size, Image.Resampling.BILINEAR).convert("RGB")
+    if heat_map is not None:
+        x, y, width, height = (round(length * scale) for length in heat_map.area)
+        tint = _tint(heat_map.heat(max(1, width), max(1, height)))
+        picture.paste(tint, (x, y), tint)
+    return picture
+
+
+def with_caption(picture: Image.Image, caption: str) -> Image.Image:
+    """The picture above a strip with `caption`, the heat scale and the research notice."""
+    strip = _strip(max(picture.width, 480))
+    sheet = Image.new("RGB", (strip.width, picture.height + strip.height))
+    sheet.paste(picture, ((strip.width - picture.width) // 2, 0))
+    sheet.paste(strip, (0, picture.height))
+    ImageDraw.Draw(sheet).text((10, picture.height + 6), caption, fill="white", font=_font(18))
+    return sheet
+
+
+def save_picture(folder: Path, scan: Scan, prediction: Prediction) -> Path:
+    """Write an assessed film's picture, under a name that no namesake in another folder shares."""
+    if prediction.path is None:
+        stem, identity = "image", scan.pixels.tobytes()
+    else:
+        source = Path(prediction.path)
+        stem, identity = source.stem[:50].lstrip("."), os.fsencode(source.absolute())
+    path = folder / f"{stem}-{hashlib.sha256(identity).hexdigest()[:10]}{HEATMAP_SUFFIX}"
+    picture = with_caption(draw_overlay(scan, prediction.heat_map), prediction.headline())
+    picture.save(path, compress_level=1)
+    return path
+
+
+def _tint(heat: NDArray[np.float32]) -> Image.Image:
+    tint = Image.fromarray((heat * 255).astype(np.uint8))
+    tint.putpalette(_palette(), "RGBA")
+    return tint.convert("RGBA")
+
+
+@cache
+def _palette() -> bytes:
+    levels = np.linspace(0, 1, 256)
+    channels = [np.interp(levels, _STOPS, values) for values in _RED_GREEN_BLUE_ALPHA]
+    return np.stack(channels, axis=1).astype(np.uint8).tobytes()
+
+
+@cache
+def _strip(width: int) -> Image.Image:
+    strip = Image.new("RGB", (width, _CAPTION_HEIGHT), (18, 20, 24))
+    draw, left = ImageDraw.Draw(strip), width - 130
+    draw.rectangle((left, 40, left + 99, 51), fill=(90, 90, 90))
+    scale = _tint(np.tile(np.linspace(0, 1, 100, dtype=np.float32), (12, 1)))
+    strip.paste(scale, (left, 40), scale)
+    notice = 'Research use only. "No pneumonia" does not mean "normal".'
+    for position, text in ((10, notice), (left - 12, "0"), (left + 105, "1")):
+        draw.text((position, 39), text, fill=(190, 195, 205), font=_font(11 if width < 560 else 13))
+    return strip
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)

@@ -1,0 +1,35 @@
+"""Where training runs, and how to make it fast there."""
+
+import ctypes
+import platform
+
+import torch
+
+from pneumokit.errors import UsageError
+
+
+def choose_device(name: str) -> torch.device:
+    """The named device or, for `auto`, CUDA before Apple silicon before the CPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise UsageError(f"The device {name!r} is not available. Try --set device=auto.") from error
+    return device
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether mixed precision helps. Emulated, it is slower than full precision."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each step's buffers to the system and faulting them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(-1, 2**31 - 1)  # M_TRIM_THRESHOLD
+        mallopt(-4, 0)  # M_MMAP_MAX

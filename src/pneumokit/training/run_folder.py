@@ -1,0 +1,101 @@
+"""The folder that a training run owns."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from filelock import FileLock, Timeout
+
+from pneumokit.errors import UsageError
+from pneumokit.outputs import replacing, write_json
+from pneumokit.training.recipe import Recipe
+
+FORMAT_VERSION = 1
+_LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """`docs/training.md` lists the files. `record` is `run.json`, which says how far the run is."""
+
+    path: Path
+    record: dict[str, Any]
+
+    @property
+    def model(self) -> Path:
+        """The exported model."""
+        return self.path / "model.onnx"
+
+    @property
+    def recipe(self) -> Path:
+        """The resolved recipe."""
+        return self.path / "recipe.toml"
+
+    @property
+    def work(self) -> Path:
+        """The pixel cache and the checkpoint, which go when the run finishes."""
+        return self.path / "work"
+
+    @property
+    def checkpoint(self) -> Path:
+        """Where an unfinished run has got to."""
+        return self.work / "checkpoint.safetensors"
+
+    def start(self, recipe: Recipe) -> None:
+        """Claim the folder for a run of `recipe`."""
+        self.update(format_version=FORMAT_VERSION, run_id=uuid.uuid4().hex, finished=False)
+        with replacing(self.recipe) as draft:
+            draft.write_text(tomli_w.dumps(asdict(recipe)), encoding="utf-8")
+        self.work.mkdir(exist_ok=True)
+
+    def update(self, **entries: Any) -> None:
+        """Add to the record."""
+        self.record.update(entries)
+        write_json(self.path / "run.json", self.record)
+
+    def finish(self) -> None:
+        """Mark the run finished. Nothing in the folder is written again."""
+        self.update(finished=True)
+        shutil.rmtree(self.work)
+
+
+def read_run_folder(path: Path, *, resume: bool) -> RunFolder:
+    """What is at `path`: nothing yet or, with `resume`, a run."""
+    if not (path / "run.json").is_file():
+        if path.is_file() or any(not entry.name.startswith(".") for entry in path.glob("*")):
+            raise UsageError(f"{path} already holds something else. Choose a new --out folder.")
+        return RunFolder(path, {})
+    try:
+        record = json.loads((path / "run.json").read_text())
+        version, finished = record["format_version"], record["finished"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"{path / 'run.json'} is damaged. Choose a new --out folder.") from error
+    if version > FORMAT_VERSION:
+        raise UsageError(f"{path} is from a newer release. Upgrade pneumokit.")
+    if finished and not resume:
+        raise UsageError(f"{path} holds a finished run. Choose a new --out folder.")
+    # A run that stopped before its films were prepared has nothing to lose.
+    if "films" in record and not resume:
+        raise UsageError(f"{path} holds an unfinished run. Add --resume, or choose a new folder.")
+    return RunFolder(path, record if "films" in record else {})
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep other processes from training in `path`. A kill releases the lock."""
+    path.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path / _LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout as error:
+        raise UsageError(f"Another process is training in {path}.") from error
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,79 @@
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from pneumokit.errors import UsageError
+from pneumokit.training.augmentation import augment
+from pneumokit.training.depthwise import StridedDepthwise
+from pneumokit.training.examples import Examples
+from pneumokit.training.losses import lesion_loss
+from pneumokit.training.recipe_files import load_recipe
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"epoch": 3}, "Did you mean 'epochs'"),
+        ({"augment": {"rotat": 3}}, "Did you mean 'augment.rotate'"),
+        ({"epochs": 0}, "epochs is 0; it must be 1 to"),
+        ({"epochs": "many"}, "epochs is 'many'"),
+    ],
+)
+def test_a_mistaken_setting_is_explained(change, message):
+    with pytest.raises(UsageError, match=message):
+        load_recipe("default", change)
+
+
+def test_a_recipe_file_builds_on_its_base(tmp_path):
+    (tmp_path / "mine.toml").write_text(
+        'base = "gate"\nepochs = 2\n[augment]\nflip = 0\n', "utf-8-sig"
+    )
+    recipe, gate = load_recipe(tmp_path / "mine.toml", {"pretrained": "False"}), load_recipe("gate")
+    assert (recipe.epochs, recipe.pretrained, recipe.backbone) == (2, False, gate.backbone)
+    assert recipe.augment == replace(gate.augment, flip=0)
+
+
+def test_each_film_is_altered_differently_and_its_mask_moves_with_it():
+    torch.manual_seed(0)
+    films = torch.zeros(16, 1, 56, 56)
+    films[..., 10:24, 8:20] = 1
+    altered, masks = augment(films, films, replace(load_recipe("default").augment, text=0))
+    assert len({mask.numpy().tobytes() for mask in masks}) == 16
+    assert ((altered > 0.5) == (masks > 0.5)).float().mean() > 0.99
+
+
+@pytest.mark.parametrize(("side", "kernel"), [(8, 3), (7, 3), (9, 5), (1, 3)])
+def test_the_quick_depthwise_gradient_is_pytorchs(side, kernel):
+    features = torch.randn(2, 4, side, side + 1, requires_grad=True)
+    weights = torch.randn(4, 1, kernel, kernel, requires_grad=True)
+    outputs = (
+        StridedDepthwise.apply(features, weights),
+        functional.conv2d(features, weights, None, 2, kernel // 2, 1, 4),
+    )
+    ours, theirs = (
+        torch.autograd.grad(output.square().sum(), (features, weights)) for output in outputs
+    )
+    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-4)
+
+
+def test_an_ill_film_without_boxes_is_not_taught_that_it_is_clear():
+    maps = torch.zeros(2, 1, 8, 8, requires_grad=True)
+    flags = {"ill": torch.tensor([True, False]), "boxed": torch.tensor([False, False])}
+    lesion_loss(maps, torch.zeros(2, 1, 56, 56), **flags).backward()
+    assert maps.grad[0].max() <= 0 < maps.grad[1].min()
+
+
+def test_balanced_draws_even_out_classes_inside_each_data_set():
+    kinds = [("a", 0)] * 90 + [("a", 1)] * 10 + [("b", 0)] * 20 + [("b", 1)] * 60
+    examples = Examples(
+        Path(), 1, np.arange(180), np.array([k[1] for k in kinds]), [k[0] for k in kinds]
+    )
+    random = np.random.default_rng(0)
+    drawn = Counter(kinds[pick] for pick in examples.draw(4000, random, balance=True))
+    assert list(drawn.values()) == pytest.approx([1000] * 4, abs=20)
+    assert sorted(examples.draw(180, random, balance=False)) == list(range(180))
