@@ -3,9 +3,9 @@
     python scripts/gate_table.py DATA OUT [--leave-out KIND]...
     pneumokit train OUT --recipe gate --out runs/gate
 
-DATA holds the sets that docs/model-card.md lists. Real negatives are few, and a gate that knows only
-them passes whatever else it has not seen. So most negatives here are made: turned, inverted, partial
-and scrambled chest films, drawn limbs, and random scenes.
+DATA holds the sets that docs/model-card.md lists. Real negatives are few, and a gate that knows
+only them passes whatever else it has not seen. So most negatives here are made: turned, inverted,
+partial and scrambled chest films, drawn limbs, and random scenes.
 """
 
 import argparse

@@ -110,7 +110,7 @@ def test_audit_exits_with_1_only_for_a_leak(tmp_path):
 
 def test_recipes_are_listed_by_name_and_printed():
     assert run("recipes").stdout.split()[0] == "default"
-    assert "image_size = 224" in run("recipes", "default").stdout
+    assert "image_size = 160" in run("recipes", "default").stdout
 
 
 @pytest.mark.parametrize(

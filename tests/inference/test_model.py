@@ -11,10 +11,10 @@ from PIL import Image
 
 import pneumokit
 from pneumokit.errors import UsageError
+from pneumokit.imaging.reader import read_scan
 from pneumokit.inference.heatmap import HeatMap
 from pneumokit.inference.model_file import BUNDLED
 from pneumokit.inference.overlay import draw_overlay
-from pneumokit.imaging.reader import read_scan
 
 
 def chance(prediction):

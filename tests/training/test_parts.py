@@ -61,11 +61,12 @@ def test_the_quick_depthwise_gradient_is_pytorchs(side, kernel):
     torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-4)
 
 
-def test_an_ill_film_without_boxes_is_not_taught_that_it_is_clear():
-    maps = torch.zeros(2, 1, 8, 8, requires_grad=True)
-    flags = {"ill": torch.tensor([True, False]), "boxed": torch.tensor([False, False])}
-    lesion_loss(maps, torch.zeros(2, 1, 56, 56), **flags).backward()
-    assert maps.grad[0].max() <= 0 < maps.grad[1].min()
+def test_only_boxed_films_teach_the_lesion_map():
+    maps, masks = torch.zeros(2, 1, 8, 8, requires_grad=True), torch.zeros(2, 1, 56, 56)
+    masks[0, :, :28] = 1
+    lesion_loss(maps, masks, torch.tensor([True, False])).backward()
+    assert maps.grad[0, :, :4].max() < 0 < maps.grad[0, :, 4:].min()
+    assert not maps.grad[1].any()
 
 
 def test_balanced_draws_even_out_classes_inside_each_data_set():

@@ -5,7 +5,7 @@ from typing import Any
 
 from pneumokit.cli.terminal import say
 from pneumokit.datasets.findings import Finding, grouped
-from pneumokit.evaluation.wording import HEADLINE_METRICS, METRIC_NAMES, interval_text, value_text
+from pneumokit.evaluation.wording import HEADLINE_METRICS, METRIC_NAMES, estimate_text
 
 _EXAMPLES = 3
 
@@ -20,13 +20,10 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
             f"{films['not_assessed']} not assessed, {films['unreadable']} unreadable"
         )
         for key in HEADLINE_METRICS:
-            interval = interval_text(results[key], key)
-            say(
-                f"  {METRIC_NAMES[key]:<12} {value_text(results[key], key):>6}   {interval and '95% interval'} {interval}"
-            )
+            say(f"  {METRIC_NAMES[key]:<12} {estimate_text(results[key], key)}")
     for pair in metrics.get("comparisons", []):
         if pair["metric"] == "auc" and pair["p_holm"] is not None:
-            gap = f"{value_text(pair['difference'], 'auc')} ({interval_text(pair['difference'], 'auc')})"
+            gap = estimate_text(pair["difference"], "auc")
             say(f"AUC of {pair['first']} less {pair['second']}: {gap}, p = {pair['p_holm']:.2g}")
     findings = [Finding(**finding) for finding in metrics["findings"]]
     show_findings([finding for finding in findings if finding.spoils_figures])

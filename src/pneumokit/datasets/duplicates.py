@@ -121,5 +121,4 @@ def _altered(images: Images, random: np.random.Generator) -> Images:
         return sampling_matrix(positions, FINGERPRINT_SIZE)
 
     gamma = np.exp(random.uniform(-0.5, 0.5, (len(images), 1, 1))).astype(np.float32)
-    altered: Images = crop() @ (images / 255) ** gamma @ crop().transpose(0, 2, 1)
-    return altered
+    return np.asarray(crop() @ (images / 255) ** gamma @ crop().transpose(0, 2, 1), np.float32)

@@ -54,7 +54,10 @@ def patient_findings(cases: Sequence[Case]) -> Iterator[Finding]:
         message = f"{unknown} of {len(cases)} films have no patient id."
         yield Finding("no_patient_ids", "warning", message, advice)
     elif len(cases) >= 100 and alone > 0.9 * len(cases):
-        message = f"{alone} of {len(cases)} films have a patient id to themselves, which may only number the films."
+        message = (
+            f"{alone} of {len(cases)} films have a patient id to themselves, "
+            "which may only number the films."
+        )
         yield Finding("no_patient_ids", "note", message, advice)
 
 

@@ -37,7 +37,7 @@ def sampling_matrix(positions: NDArray[np.float32], size: int) -> NDArray[np.flo
     weights = pixels[..., None] - np.arange(size, dtype=np.float32)
     np.abs(weights, out=weights)
     np.subtract(1, weights, out=weights)
-    return np.maximum(weights, 0, out=weights)
+    return np.asarray(np.maximum(weights, 0, out=weights))
 
 
 def _smoothing(sigma: float) -> NDArray[np.float32]:
@@ -56,11 +56,11 @@ def _detail(images: Images, sharp: Images, soft: Images) -> Images:
 
 def _inner_positions(size: int) -> NDArray[np.float32]:
     centres = (np.arange(size, dtype=np.float32) + 0.5) * np.float32(2 / size) - 1
-    return centres[np.abs(centres) < 1 - 2 * _MARGIN]
+    return np.asarray(centres[np.abs(centres) < 1 - 2 * _MARGIN])
 
 
 def _sample(images: Images, placement: NDArray[np.float32]) -> Images:
-    """The inner part of each image, under (stretch across, shift across, stretch down, shift down)."""
+    """Each image's inner part, under a stretch and a shift across, then the same down."""
     size = images.shape[-1]
     positions = _inner_positions(size)
     across = sampling_matrix(positions * (1 + placement[:, 0:1]) + placement[:, 1:2], size)

@@ -34,7 +34,7 @@ def column_key(name: str) -> str:
 
 
 def read_sheet(path: Path, known: Container[str]) -> Sheet:
-    """Read the table under the row, in any sheet or delimiter, with the most `known` column keys."""
+    """Read the table under the row, of any sheet or delimiter, with the most `known` keys."""
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise UsageError(f"{path} is past the limit for a table, {MAX_TABLE_BYTES >> 20} MiB.")
     try:

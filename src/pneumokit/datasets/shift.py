@@ -20,7 +20,7 @@ _NOTICEABLE = 0.005
 
 @dataclass(frozen=True)
 class Shift:
-    """`mmd` is the unbiased squared discrepancy. `contrast` is the first's grey range over the second's."""
+    """`mmd` is squared and unbiased. `contrast` is the first's grey range over the second's."""
 
     first: str
     second: str
@@ -32,7 +32,7 @@ class Shift:
 def discrepancy(
     first: NDArray[np.float64], second: NDArray[np.float64], random: np.random.Generator
 ) -> tuple[float, float]:
-    """Squared MMD and its p-value for two sets (n, features), under a median-width Gaussian kernel."""
+    """Squared MMD and p-value of two sets (n, features), under a median-width Gaussian kernel."""
     distances = pdist(np.concatenate([first, second]), "sqeuclidean")
     kernel = squareform(np.exp(-distances / (np.median(distances) or 1)))
     m, n = len(first), len(second)

@@ -58,7 +58,7 @@ def overlap_findings(films: Survey, used: UsedFilms | None, model: str) -> list[
     """Whether the model has seen these films, or their patients, before."""
     findings = []
     if used is None or not len(used.trained):
-        message = f"Whether {model} was trained on these films is unknown: its fingerprints are not beside it."
+        message = f"Without its fingerprints, it is unknown whether {model} trained on these films."
         advice = "Give the model file inside its run folder, or check its training data yourself."
         findings.append(Finding("training_overlap_unchecked", "note", message, advice))
     if used is None:

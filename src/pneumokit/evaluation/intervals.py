@@ -109,7 +109,7 @@ def _calibration_estimate(gaps: Values) -> Estimate:
 
 
 def _patients(scores: Scores, among: NDArray[np.bool_], hits: NDArray[np.bool_]) -> int:
-    """Trials for Wilson's interval: films, or patients where no film varies to show their weight."""
+    """Trials for Wilson's interval: films, or only patients where all the films agree."""
     uniform = hits[among].all() or not hits[among].any()
     return len(np.unique(scores.patients[among])) if uniform else int(among.sum())
 

@@ -18,7 +18,7 @@ _CLASS_METRICS = ("precision", "sensitivity", "specificity", "f1", "auc", "avera
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """For each film: its class, the model's probabilities (films, classes), its call, its patient."""
+    """For each film: its class, its probabilities (films, classes), the call, its patient."""
 
     truth: NDArray[np.intp]
     probabilities: NDArray[np.float64]
@@ -123,7 +123,7 @@ def ranking_metrics(scores: Scores, index: int, draws: Draws) -> dict[str, Value
 
 
 def calibration_gaps(scores: Scores, index: int | None, draws: Draws) -> Values:
-    """(bins, resamples): observed less expected, over all films. None takes each film's likeliest."""
+    """(bins, resamples): observed less expected, per film. None takes each film's likeliest."""
     chosen = (
         scores.probabilities.argmax(axis=1) if index is None else np.full_like(scores.truth, index)
     )
@@ -144,4 +144,5 @@ def _kappa(
 
 
 def _surprise(probability: NDArray[np.float64]) -> NDArray[np.float64]:
-    return -np.log(probability.clip(np.finfo(np.float64).eps))
+    surprise: NDArray[np.float64] = -np.log(probability.clip(np.finfo(np.float64).eps))
+    return surprise

@@ -15,7 +15,7 @@ _SWAPS = 9999
 
 def compare_models(models: Mapping[str, Scores]) -> list[dict[str, Any]]:
     """For each pair and metric, first less second. All `Scores` are of the same films."""
-    comparisons = []
+    comparisons: list[dict[str, Any]] = []
     for (first, ours), (second, theirs) in combinations(models.items(), 2):
         pair = {"first": first, "second": second, "films": len(ours.truth)}
         gaps = np.concatenate([_auc(ours, block) - _auc(theirs, block) for block in draws(ours)])
@@ -57,8 +57,8 @@ def _bootstrap_p(gaps: Values) -> float:
     return min(1.0, float(2 * (rarer_side + 1) / (len(resampled) + 1)))
 
 
-def _swap_p(leads: NDArray[np.floating]) -> float:
-    """Swap the two models' answers patient by patient. With one film each, this is McNemar's test."""
+def _swap_p(leads: NDArray[Any]) -> float:
+    """Swap the models' answers patient by patient. With one film each, this is McNemar's test."""
     sizes, patients = np.unique(np.abs(leads[leads != 0]), return_counts=True)
     heads = np.random.default_rng(0).binomial(patients, 0.5, (_SWAPS, len(patients)))
     totals = (2 * heads - patients) @ sizes

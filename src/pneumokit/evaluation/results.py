@@ -30,7 +30,7 @@ def model_results(
     confusion = np.zeros((len(classes), len(classes)), np.intp)
     np.add.at(confusion, (scores.truth, scores.called), 1)
     refused = [p for p in scored.predictions[name] if p.status != "assessed"]
-    results = {
+    results: dict[str, Any] = {
         **overall,
         "model": {"name": name, "sha256": model.file.sha256},
         "classes": list(classes),
@@ -92,7 +92,7 @@ def _thresholds(scores: Scores, thresholds: Sequence[float]) -> list[dict[str, A
 
 
 def _predictive_values(overall: Mapping[str, Any], prevalence: float) -> dict[str, Any]:
-    """Bayes' rule at the value and at both intervals' ends together, which errs on the wide side."""
+    """Bayes' rule at the value, and at both intervals' ends together, which errs wide."""
     positive: dict[str, float | None] = dict.fromkeys(("value", "low", "high"))
     negative = dict(positive)
     for end in positive:

@@ -34,3 +34,9 @@ def interval_text(estimate: Mapping[str, Any] | None, metric: str = "share") -> 
         return ""
     scale, places = (100, 1) if metric in _PERCENTAGES else (1, 3)
     return " to ".join(f"{scale * estimate[end]:.{places}f}" for end in ("low", "high"))
+
+
+def estimate_text(estimate: Mapping[str, Any] | None, metric: str = "share") -> str:
+    """`91.2% (88.0 to 93.5)`."""
+    interval = interval_text(estimate, metric)
+    return value_text(estimate, metric) + (f" ({interval})" if interval else "")

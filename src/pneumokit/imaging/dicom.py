@@ -28,7 +28,7 @@ def open_dicom(file: IO[bytes]) -> Dataset:
     """Parse a file, with or without its preamble. Pixel data is read when first used."""
     _check_inflated_size(file)
     file.seek(0)
-    return pydicom.dcmread(file, force=True, defer_size="1 MB")  # type: ignore[arg-type]
+    return pydicom.dcmread(file, force=True, defer_size="1 MB")
 
 
 def read_dicom(dataset: Dataset, detail: int | None) -> Scan:

@@ -5,7 +5,7 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from pneumokit.errors import UnreadableError
 from pneumokit.imaging.arrays import shrink_factor, to_grey
@@ -23,7 +23,7 @@ def open_picture(file: IO[bytes]) -> Image.Image | None:
     """Read a picture's header, or give None when the file is in no picture format."""
     try:
         return Image.open(file, formats=_FORMATS)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         return None
     except Image.DecompressionBombError as error:
         raise UnreadableError(
@@ -76,8 +76,7 @@ def _frames(image: Image.Image) -> int:
 
 
 def _is_deep_colour(image: Image.Image) -> bool:
-    tiles = getattr(image, "tile", ())
-    deep = bool(tiles) and ";16" in str(tiles[0].args)
+    deep = any(";16" in str(tile.args) for tile in getattr(image, "tile", [])[:1])
     return deep and image.format in ("PNG", "TIFF") and image.mode not in _DEEP_MODES
 
 

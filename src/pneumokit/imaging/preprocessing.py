@@ -34,7 +34,8 @@ def prepare(scan: Scan, size: int) -> Film:
     """Trim the borders, squash to `size` by `size`, and stretch the chest's greys over 0 to 255."""
     left, top, right, bottom = exposed_area(scan.pixels)
     exposed = Image.fromarray(scan.pixels[top:bottom, left:right])
-    square = np.asarray(exposed.resize((size, size), Image.Resampling.LANCZOS))
+    # A soft filter: the finest detail is mostly how the file was shrunk and compressed.
+    square = np.asarray(exposed.resize((size, size), Image.Resampling.BILINEAR))
     across, down = scan.width / scan.pixels.shape[1], scan.height / scan.pixels.shape[0]
     area = (left * across, top * down, (right - left) * across, (bottom - top) * down)
     low, high = grey_range(square)
@@ -56,4 +57,4 @@ def grey_range(pixels: Grey) -> tuple[float, float]:
 def stretch(pixels: Grey, low: float, high: float) -> NDArray[np.uint8]:
     """Map `low` to 0 and `high` to 255, clipping the rest."""
     scaled = (pixels.astype(np.float32) - low) * (255 / ((high - low) or 1))
-    return np.rint(scaled.clip(0, 255)).astype(np.uint8)
+    return np.asarray(np.rint(scaled.clip(0, 255)), np.uint8)

@@ -22,29 +22,8 @@ if TYPE_CHECKING:
 Source: TypeAlias = Union[str, os.PathLike[str], bytes, NDArray[Any], Image.Image, "Dataset"]
 
 IMAGE_SUFFIXES = frozenset(
-    [
-        ".avif",
-        ".bmp",
-        ".dcm",
-        ".dicom",
-        ".gif",
-        ".heic",
-        ".ima",
-        ".j2k",
-        ".jfif",
-        ".jp2",
-        ".jpe",
-        ".jpeg",
-        ".jpg",
-        ".nii",
-        ".pgm",
-        ".png",
-        ".ppm",
-        ".tif",
-        ".tiff",
-        ".webp",
-    ]
-)
+    (".dcm", ".dicom", ".ima", ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp")
+) | {".gif", ".webp", ".jp2", ".j2k", ".pgm", ".ppm", ".avif", ".heic", ".nii"}
 
 
 def read_scan(source: Source, *, detail: int | None = None) -> Scan:

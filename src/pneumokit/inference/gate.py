@@ -5,13 +5,13 @@ from functools import cache
 
 import numpy as np
 
-from pneumokit.imaging.preprocessing import Film
+from pneumokit.imaging.preprocessing import Film, prepare
 from pneumokit.imaging.scan import Scan, Tags
 from pneumokit.inference.model_file import BUNDLED, ModelFile, open_model_file
 
 FRONTAL = "frontal"
 # The highest round figure that passes 99.5% of frontal validation films.
-SURE_ENOUGH = 0.5
+SURE_ENOUGH = 0.9
 
 _LOOKS = {
     "lateral": "looks like a lateral view",
@@ -43,7 +43,8 @@ def refusal(scan: Scan, film: Film) -> str | None:
     width, height = film.area[2:]
     if min(width, height) < gate.card.image_size / 2:
         return f"at {width:.0f} x {height:.0f} pixels, the image is too small to judge"
-    looks = appearance(gate, film)
+    size = gate.card.image_size
+    looks = appearance(gate, film if len(film.pixels) >= size else prepare(scan, size))
     if looks.pop(FRONTAL) >= SURE_ENOUGH:
         return None
     return f"the image {_LOOKS[max(looks, key=looks.__getitem__)]}"

@@ -102,18 +102,15 @@ class Model:
         )
 
     def _heat_map(self, maps: Logits, probabilities: list[float], film: Film) -> HeatMap:
+        """Where the finding would be, times the chance that it is there: a clear film looks clear."""
         if self.card.heat_map == "lesion":
-            return HeatMap(maps[0], film.area)
+            return HeatMap(maps[0], film.area, 1 - probabilities[0])
         first = 1 if self.card.has_normal_class else 0
         shown = first + int(np.argmax(probabilities[first:]))
-        scaled = maps * np.float32(self.card.calibration.scale)
-        rest = np.logaddexp.reduce(np.delete(scaled, shown, axis=0), axis=0)
-        # Some position always leans towards the finding, so the film's probability caps the heat.
-        # On a clearly ill film most do, so only those above the film's average count.
-        evidence = scaled[shown] - rest
-        return HeatMap(
-            evidence - max(evidence.mean(), np.float32(0)), film.area, probabilities[shown]
-        )
+        evidence = maps[shown] - np.delete(maps, shown, axis=0).mean(axis=0)
+        # Activations have no scale of their own, so only those well above the film's mean are hot.
+        spread = evidence.std() + np.float32(1e-6)
+        return HeatMap(2.5 * ((evidence - evidence.mean()) / spread - 1), film.area, probabilities[shown])
 
     def _score(
         self, source: Source, heatmaps: Path | None, *, force: bool, skippable: bool

@@ -22,6 +22,7 @@ def augment(films: Tensor, masks: Tensor, settings: Augment) -> tuple[Tensor, Te
     films = films + _sharpening(films, settings.local_contrast) * (films - _haze(films))
     films = films + _sharpening(films, settings.sharpness) * (films - _blur(films))
     films = films + _uniform(films, settings.noise).relu() * torch.randn_like(films)
+    films = _compress(films, _uniform(films, settings.compression).relu())
     return _burn_text(films.clamp(0, 1), settings.text), _warp(masks, placement, "bilinear")
 
 
@@ -65,6 +66,18 @@ def _blur(films: Tensor) -> Tensor:
 def _haze(films: Tensor) -> Tensor:
     coarse = _blur(functional.avg_pool2d(films, max(2, films.shape[-1] // 20), ceil_mode=True))
     return functional.interpolate(coarse, size=films.shape[-2:], mode="bilinear")
+
+
+def _compress(films: Tensor, step: Tensor) -> Tensor:
+    """JPEG's damage: round each 8 by 8 block's cosine terms, the finer ones more coarsely."""
+    size = films.shape[-1]
+    terms = torch.arange(8, device=films.device)
+    block = torch.cos(math.pi * terms[:, None] * (terms + 0.5) / 8) / 2
+    block[0] /= math.sqrt(2)
+    basis = torch.block_diag(*[block] * (size // 8), torch.eye(size % 8, device=films.device))
+    frequency = torch.arange(size, device=films.device) % 8
+    steps = step * (1 + (frequency[:, None] + frequency) ** 2 / 16) + 1e-6
+    return basis.T @ ((basis @ films @ basis.T / steps).round() * steps) @ basis
 
 
 def _burn_text(films: Tensor, share: float) -> Tensor:

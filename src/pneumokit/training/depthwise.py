@@ -12,11 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 
 @contextmanager
 def quick_depthwise(network: nn.Module) -> Iterator[None]:
-    """Inside the block, the network's strided depthwise layers run in bfloat16 by the fast route."""
+    """Inside the block, strided depthwise layers run in bfloat16 by the fast route."""
     layers = [layer for layer in network.modules() if _qualifies(layer)]
     for layer in layers:
         layer.forward = partial(_forward, layer)
@@ -53,12 +54,12 @@ class StridedDepthwise(torch.autograd.Function):
         return functional.conv2d(features, kernel, None, 2, kernel.shape[2] // 2, 1, len(kernel))
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         features, kernel = context.saved_tensors
         padding, groups = kernel.shape[2] // 2, len(kernel)
         spread = torch.zeros_like(features)
         spread[:, :, ::2, ::2] = gradient
         return (
             functional.conv2d(spread, kernel.flip(2, 3), None, 1, padding, 1, groups),
-            torch.nn.grad.conv2d_weight(features, kernel.shape, gradient, 2, padding, 1, groups),
+            conv2d_weight(features, kernel.shape, gradient, 2, padding, 1, groups),
         )

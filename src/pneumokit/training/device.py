@@ -24,7 +24,7 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     """Whether mixed precision helps. Emulated, it is slower than full precision."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def keep_freed_memory() -> None:

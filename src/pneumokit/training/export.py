@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from typing import Any
 
 import numpy as np
 import onnx
@@ -24,7 +25,7 @@ def export(network: Network, films: Tensor) -> bytes:
     Weights are stored at 16 bits, which halves the file, unless that moves the outputs. They are
     widened again on loading, so arithmetic stays at 32 bits.
     """
-    network.eval().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    network.eval().to(memory_format=torch.contiguous_format)
     with torch.no_grad():
         expected = network(films)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -60,7 +61,8 @@ def _without_provenance(model: onnx.ModelProto) -> onnx.ModelProto:
     """The exporter notes stack traces, with this machine's paths, on every node."""
     graph = model.graph
     del graph.value_info[:]
-    for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
+    for part in parts:
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
     return model

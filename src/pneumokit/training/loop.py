@@ -76,13 +76,13 @@ def _take_step(
 ) -> None:
     device = state.network.classifier.weight.device
     films, masks, truth = training.batch(picks, device)
-    boxed = masks.flatten(1).any(dim=1)
+    boxed = (truth > 0) & masks.flatten(1).any(dim=1)
     films, masks = augment(films / 255, masks, recipe.augment)
     logits, maps = _forward(state.network, films * 255)
     loss = functional.cross_entropy(logits, truth, label_smoothing=recipe.label_smoothing)
     state.epoch_loss += loss.item()
     if state.network.lesions is not None:
-        loss = loss + recipe.lesion_weight * lesion_loss(maps, masks, ill=truth > 0, boxed=boxed)
+        loss = loss + recipe.lesion_weight * lesion_loss(maps, masks, boxed)
     if not math.isfinite(state.epoch_loss):
         raise PneumokitError("Training diverged. Start again with a lower --set learning_rate.")
     for group in state.optimiser.param_groups:

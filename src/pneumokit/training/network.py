@@ -62,14 +62,16 @@ def _backbone(recipe: Recipe, *, pretrained: bool) -> nn.Module:
 
 def _lesion_head(channels: int) -> nn.Module:
     """A map at twice the feature map's resolution."""
-    last = nn.Conv2d(64, 4, 3, padding=1)
+    last = nn.Conv2d(32, 1, 3, padding=1)
     assert last.bias is not None
     nn.init.zeros_(last.weight)
-    nn.init.constant_(last.bias, -3)  # Most of most films is clear.
+    nn.init.constant_(last.bias, -2)  # Boxes cover about an eighth of a film.
     return nn.Sequential(
         nn.Conv2d(channels, 64, 1, bias=False),
         nn.BatchNorm2d(64),
         nn.ReLU(),
+        nn.Upsample(scale_factor=2, mode="bilinear"),
+        nn.Conv2d(64, 32, 3, padding=1),
+        nn.ReLU(),
         last,
-        nn.PixelShuffle(2),
     )

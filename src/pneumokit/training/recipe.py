@@ -34,6 +34,7 @@ class Augment(_Checked):
     local_contrast: float = _within(0, 5)
     sharpness: float = _within(0, 5)
     noise: float = _within(0, 1)
+    compression: float = _within(0, 1)
     text: float = _within(0, 1)
 
 

@@ -83,7 +83,7 @@ def write_figures(recipe: Recipe, prepared: Prepared, run: RunFolder) -> None:
             f"The gate refuses {refusals.total()} of these {len(cases)} films "
             f"({refusals.most_common(1)[0][0]}), so the figures were measured without it."
         )
-        advice = "If they are not frontal chest films, train with --set gate=false or predict with --force."
+        advice = "For other images than frontal chest films, train with --set gate=false."
         findings.append(Finding("gate", "warning", message, advice))
         scored = score_cases(cases, models, force=True)
     skipped = [item for item in prepared.skipped if item.split == split] + scored.films.unreadable

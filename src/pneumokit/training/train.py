@@ -79,8 +79,8 @@ def train(
                 run.start(chosen)
             prepared = prepare_films(collection, classes, chosen, run)
             _fit_and_finish(
-                network.to(device, memory_format=torch.channels_last), chosen, prepared, run
-            )  # type: ignore[call-overload]
+                network.to(device).to(memory_format=torch.channels_last), chosen, prepared, run
+            )
     return _result(run)
 
 

@@ -1,0 +1,82 @@
+"""The cost of `audit` beside `predict`, its growth, and the cost of statistics and report.
+
+python benchmarks/validation.py DATA
+"""
+
+import csv
+import sys
+import tempfile
+import time
+from importlib import import_module
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from PIL import Image
+from timing import PNEUMOKIT, timed
+
+import pneumokit
+from pneumokit.datasets.loading import load_cases
+
+
+def blends(folder: Path, films: list[Path], count: int) -> Path:
+    """A table of distinct film-like images, each the mean of three real films."""
+    random = np.random.default_rng(count)
+    pixels = np.array([Image.open(film).convert("L") for film in films])
+    folder.mkdir()
+    rows = ["path,label,patient"]
+    for number in range(count):
+        blend = pixels[random.integers(len(pixels), size=3)].sum(axis=0, dtype=np.uint16) // 3
+        Image.fromarray(blend.astype(np.uint8)).save(folder / f"{number}.jpg")
+        rows.append(f"{number}.jpg,{('normal', 'ill')[number % 2]},{number // 2}")
+    (folder / "labels.csv").write_text("\n".join(rows))
+    return folder
+
+
+def audit_cost(data: Path, scratch: Path) -> None:
+    predict = timed(*PNEUMOKIT, "predict", data / "kermany", "--json").seconds
+    audit = timed(*PNEUMOKIT, "audit", data / "kermany", may_fail=True).seconds
+    print(f"Kermany: predict {predict:.1f} s, audit {audit:.1f} s ({audit / predict:.2f} times)")
+    films = sorted((data / "kermany").rglob("*.jpeg"))
+    small, large = (
+        timed(*PNEUMOKIT, "audit", blends(scratch / str(count), films, count))
+        for count in (len(films), 10 * len(films))
+    )
+    print(f"Audit of {len(films)} blends {small.seconds:.1f} s, {small.mebibytes:.0f} MiB")
+    print(
+        f"Ten times as many {large.seconds:.1f} s, {large.mebibytes:.0f} MiB ({large.seconds / small.seconds:.1f} times)"
+    )
+
+
+def report_cost(data: Path, scratch: Path) -> None:
+    cases = load_cases(
+        [data / "rsna", data / "kermany"], label_map={"NORMAL": "no pneumonia"}
+    ).cases
+    names = list(cases[0].columns)
+    with (scratch / "films.csv").open("w", newline="") as file:
+        rows = (
+            [c.path.absolute(), c.label, c.patient, *map(c.columns.get, names)]
+            for c in cases[:10_000]
+        )
+        csv.writer(file).writerows([["path", "label", "patient", *names], *rows])
+    module, marks = import_module("pneumokit.evaluation.evaluate"), []
+    score_cases = module.score_cases
+
+    def marked(*arguments, **options):
+        scored = score_cases(*arguments, **options)
+        marks.append(time.perf_counter())
+        return scored
+
+    started = time.perf_counter()
+    with patch.object(module, "score_cases", marked):
+        pneumokit.evaluate(scratch / "films.csv", scratch / "report")
+    print(
+        f"10,000 films, {len(names)} columns: scoring and copy search {marks[0] - started:.1f} s; "
+        f"statistics, findings and report {time.perf_counter() - marks[0]:.1f} s"
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        audit_cost(Path(sys.argv[1]), Path(temporary))
+        report_cost(Path(sys.argv[1]), Path(temporary))
