@@ -48,7 +48,8 @@ def against_peer(films: list[Path], scratch: Path) -> None:
     )
     print(f"Cold start\n  TorchXRayVision {slow.seconds:.2f} s, {slow.mebibytes:.0f} MiB")
     print(
-        f"  pneumokit {fast.seconds:.2f} s, {fast.mebibytes:.0f} MiB ({slow.seconds / fast.seconds:.1f} times)"
+        f"  pneumokit {fast.seconds:.2f} s, {fast.mebibytes:.0f} MiB "
+        f"({slow.seconds / fast.seconds:.1f} times)"
     )
 
 
@@ -62,7 +63,8 @@ def large_files(scratch: Path) -> None:
         )
         cold = timed(*PNEUMOKIT, "predict", film)
         print(
-            f"  {film.stem}: {60 / seconds:.0f} a second; cold {cold.seconds:.2f} s, {cold.mebibytes:.0f} MiB"
+            f"  {film.stem}: {60 / seconds:.0f} a second; "
+            f"cold {cold.seconds:.2f} s, {cold.mebibytes:.0f} MiB"
         )
 
 

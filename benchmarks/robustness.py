@@ -69,11 +69,13 @@ def same_answer(data: Path, run: Path) -> None:
     for name, change in CHANGES.items():
         changed = model.predict([jpeg(change(film)) for film in films])
         print(
-            f"  Same label, {name}: {np.mean([a.label == b.label for a, b in zip(plain, changed, strict=True)]):.1%}"
+            f"  Same label, {name}: "
+            f"{np.mean([a.label == b.label for a, b in zip(plain, changed, strict=True)]):.1%}"
         )
     for name, turn in TURNS.items():
         print(
-            f"  Refused, {name}: {np.mean([p.label is None for p in model.predict(list(map(turn, films)))]):.1%}"
+            f"  Refused, {name}: "
+            f"{np.mean([p.label is None for p in model.predict(list(map(turn, films)))]):.1%}"
         )
     shrunk = {path.name: path for path in (data / "kermany").rglob("*.jpeg")}
     shrunk |= {f"rsna_{path.name}": path for path in (data / "rsna" / "images").iterdir()}
@@ -82,7 +84,8 @@ def same_answer(data: Path, run: Path) -> None:
     pairs = list(zip(large, small, strict=True))
     gap = max(abs(a.probabilities["pneumonia"] - b.probabilities["pneumonia"]) for a, b in pairs)
     print(
-        f"Full size and shrunk: {sum(a.label == b.label for a, b in pairs)} of {len(pairs)} agree; largest gap {gap:.3f}"
+        f"Full size and shrunk: {sum(a.label == b.label for a, b in pairs)} of {len(pairs)} agree; "
+        f"largest gap {gap:.3f}"
     )
 
 

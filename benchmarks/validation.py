@@ -42,10 +42,8 @@ def audit_cost(data: Path, scratch: Path) -> None:
         timed(*PNEUMOKIT, "audit", blends(scratch / str(count), films, count))
         for count in (len(films), 10 * len(films))
     )
-    print(f"Audit of {len(films)} blends {small.seconds:.1f} s, {small.mebibytes:.0f} MiB")
-    print(
-        f"Ten times as many {large.seconds:.1f} s, {large.mebibytes:.0f} MiB ({large.seconds / small.seconds:.1f} times)"
-    )
+    print(f"Audit of {len(films)} blends {small.seconds:.1f} s")
+    print(f"Ten times as many {large.seconds:.1f} s ({large.seconds / small.seconds:.1f} times)")
 
 
 def report_cost(data: Path, scratch: Path) -> None:

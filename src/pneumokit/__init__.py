@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from pneumokit.evaluation.recalibration import calibrate
     from pneumokit.inference.model import Model, load_model
     from pneumokit.inference.prediction import Prediction
+    from pneumokit.training.compare import compare
+    from pneumokit.training.explain import explain
     from pneumokit.training.train import train
 
 __all__ = [
@@ -18,7 +20,9 @@ __all__ = [
     "Prediction",
     "audit",
     "calibrate",
+    "compare",
     "evaluate",
+    "explain",
     "load_model",
     "train",
 ]
@@ -31,6 +35,8 @@ _HOMES = {
     "audit": "datasets.audit",
     "calibrate": "evaluation.recalibration",
     "evaluate": "evaluation.evaluate",
+    "compare": "training.compare",
+    "explain": "training.explain",
     "load_model": "inference.model",
     "train": "training.train",
 }

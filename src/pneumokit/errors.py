@@ -13,6 +13,10 @@ class UsageError(PneumokitError, ValueError):
     """The request cannot be carried out as it was made."""
 
 
+class MissingWeightsError(PneumokitError):
+    """A recipe asks for pretrained weights that cannot be had."""
+
+
 class UnreadableError(PneumokitError):
     """One file gives no image. The message is the reason, and leaves the path to the caller."""
 

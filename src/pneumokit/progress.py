@@ -1,24 +1,45 @@
 """Progress and log lines, on standard error."""
 
 import logging
+import re
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import TypeVar
 
 Step = TypeVar("Step")
 
-log = logging.getLogger("pneumokit")
-
 _QUIET_SECONDS = 0.7
 _SECONDS_BETWEEN_LINES = 30
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Text from files and tables, with the characters that would steer a terminal spelled out."""
+    return _CONTROLS.sub(lambda match: repr(match.group())[1:-1], text)
+
+
+class _Lines(logging.Handler):
+    """Log to whatever standard error is now, so that lines appear above a progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        for line in record.getMessage().splitlines():
+            with suppress(BrokenPipeError):
+                print(printable(line), file=sys.stderr, flush=True)
+
+
+# Shown from Python too: what was skipped must never go unsaid. Raise the level to silence it.
+log = logging.getLogger("pneumokit")
+log.addHandler(_Lines())
+log.setLevel(log.level or logging.INFO)
+log.propagate = False
 
 
 def track(steps: Iterable[Step], description: str, total: int) -> Iterator[Step]:
     """Pass `steps` on, with a bar on a terminal once the work proves long, else with log lines."""
     started = reported = time.monotonic()
-    terminal = sys.stderr.isatty()
+    terminal = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
     bar = None
     with ExitStack() as stack:
         for done, step in enumerate(steps, 1):

@@ -121,3 +121,10 @@ def test_the_known_flaws_of_the_rsna_films_are_exposed(data):
         assert flaw in messages
     assert "source c differ" in messages
     assert "patient id to themselves" in messages
+
+
+@pytest.mark.parametrize("box", ["[[200, 300, 150, 150]]", "[[0.2, 0.3, 0.1, 0.1]]"])
+def test_boxes_in_other_units_are_named(tmp_path, box):
+    rows = [["path", "label", "boxes"], [save(tmp_path / "a.png", texture(0)), "ill", box]]
+    with pytest.raises(pneumokit.PneumokitError, match="is 96 x 96, which its box"):
+        pneumokit.audit(write_table(tmp_path / "t.csv", rows))

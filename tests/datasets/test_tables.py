@@ -99,7 +99,8 @@ def test_nih_findings_need_the_positive_one_named(folder):
     (folder / "Data_Entry_2017.csv").write_text(
         "Image Index,Finding Labels,Follow-up #,Patient ID,Patient Age,View Position,"
         "OriginalImage[Width,Height],\n"
-        "a.png,Effusion|Pneumonia,0,1,058Y,AP,9,9\nb.png,No Finding,0,2,3,PA,9,9\nc.png,Mass,1,2,3,PA,9,9\n"
+        "a.png,Effusion|Pneumonia,0,1,058Y,AP,9,9\nb.png,No Finding,0,2,3,PA,9,9\n"
+        "c.png,Mass,1,2,3,PA,9,9\n"
     )
     with pytest.raises(UsageError, match="--positive"):
         load_cases(folder)

@@ -70,7 +70,8 @@ def test_full_size_films_get_the_labels_of_their_shrunk_copies(bundled, data):
 
 def test_prediction_needs_neither_pytorch_nor_scikit_learn():
     program = (
-        f"import sys, pneumokit; pneumokit.load_model().predict({str(SAMPLES / 'RG1_J2KR.dcm')!r}).peak[0];"
+        f"import sys, pneumokit;"
+        f"pneumokit.load_model().predict({str(SAMPLES / 'RG1_J2KR.dcm')!r}).peak[0];"
         "assert not {'torch', 'sklearn', 'matplotlib', 'onnx'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

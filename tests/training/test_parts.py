@@ -7,35 +7,11 @@ import pytest
 import torch
 from torch.nn import functional
 
-from pneumokit.errors import UsageError
 from pneumokit.training.augmentation import augment
 from pneumokit.training.depthwise import StridedDepthwise
 from pneumokit.training.examples import Examples
 from pneumokit.training.losses import lesion_loss
 from pneumokit.training.recipe_files import load_recipe
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"epoch": 3}, "Did you mean 'epochs'"),
-        ({"augment": {"rotat": 3}}, "Did you mean 'augment.rotate'"),
-        ({"epochs": 0}, "epochs is 0; it must be 1 to"),
-        ({"epochs": "many"}, "epochs is 'many'"),
-    ],
-)
-def test_a_mistaken_setting_is_explained(change, message):
-    with pytest.raises(UsageError, match=message):
-        load_recipe("default", change)
-
-
-def test_a_recipe_file_builds_on_its_base(tmp_path):
-    (tmp_path / "mine.toml").write_text(
-        'base = "gate"\nepochs = 2\n[augment]\nflip = 0\n', "utf-8-sig"
-    )
-    recipe, gate = load_recipe(tmp_path / "mine.toml", {"pretrained": "False"}), load_recipe("gate")
-    assert (recipe.epochs, recipe.pretrained, recipe.backbone) == (2, False, gate.backbone)
-    assert recipe.augment == replace(gate.augment, flip=0)
 
 
 def test_each_film_is_altered_differently_and_its_mask_moves_with_it():

@@ -7,10 +7,19 @@ from typing import Annotated
 
 import typer
 
-from pneumokit.cli import audit, calibrate, demo, evaluate, predict, recipes, train
-from pneumokit.cli.terminal import LogLines, printable
+from pneumokit.cli import (
+    audit,
+    calibrate,
+    compare,
+    demo,
+    evaluate,
+    explain,
+    predict,
+    recipes,
+    train,
+)
 from pneumokit.errors import PneumokitError, UsageError
-from pneumokit.progress import log
+from pneumokit.progress import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (
@@ -20,6 +29,8 @@ for command in (
     evaluate.evaluate,
     calibrate.calibrate,
     audit.audit,
+    explain.explain,
+    compare.compare,
     recipes.recipes,
 ):
     app.command()(command)
@@ -45,9 +56,6 @@ def _options(
 def main() -> None:
     """Run a command. The exit status is 1 when an input failed, and 2 for wrong usage."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    log.addHandler(LogLines())
-    log.setLevel(logging.INFO)
-    log.propagate = False
     # pydicom's warnings quote header values. Every fault that matters gets a line of our own.
     warnings.filterwarnings("ignore", module=r"pydicom|PIL")
     logging.getLogger("pydicom").propagate = False

@@ -1,7 +1,9 @@
 """Arguments and options that several commands share."""
 
+import tomllib
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, TypedDict
+from typing import Annotated, Any, TypedDict
 
 from typer import Argument, Option
 
@@ -16,6 +18,10 @@ Data = Annotated[
 ModelPath = Annotated[
     Path | None,
     Option("--model", metavar="FILE", help="A model file, in place of the bundled one."),
+]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a recipe setting. Repeatable."),
 ]
 Force = Annotated[bool, Option("--force", help="Score even what the gate refuses.")]
 LabelMap = Annotated[
@@ -61,6 +67,15 @@ def label_options(label_map: LabelMap, columns: Columns, positive: Positive) -> 
         "columns": pairs("--column", columns),
         "positive": positive,
     }
+
+
+def typed_settings(given: Settings) -> dict[str, Any]:
+    """Each value as TOML reads it, or else as plain text."""
+    settings: dict[str, Any] = pairs("--set", given)
+    for key, text in settings.items():
+        with suppress(tomllib.TOMLDecodeError):
+            settings[key] = tomllib.loads(f"value = {text}")["value"]
+    return settings
 
 
 def pairs(option: str, given: list[str] | None) -> dict[str, str]:

@@ -34,6 +34,8 @@ def predict(
     from pneumokit.inference.prediction import NOTICE, table_cells, table_header
 
     scorer = load_model(model)
+    for caveat in scorer.card.caveats.values():
+        log.info("Warning: %s", caveat)
     batch = scorer.stream(paths, heatmaps=heatmaps, force=force)
     counts: Counter[str] = Counter()
     with ExitStack() as stack:

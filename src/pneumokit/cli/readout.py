@@ -30,6 +30,32 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
     say()
 
 
+def show_comparison(metrics: Mapping[str, Any]) -> None:
+    """One line a recipe, then the pairs that differ."""
+    width = max(len(row["recipe"]) for row in metrics["recipes"]) + 2
+    say(
+        f"{'Recipe':<{width}}{'Accuracy':<23}{'ROC AUC':<24}"
+        "Published  Epochs  Pixels      MB      ms"
+    )
+    for row in metrics["recipes"]:
+        published = f"{row['published_accuracy']:.1%}" if row["published_accuracy"] else "-"
+        if row["not_run"]:
+            say(f"{row['recipe']:<{width}}{'not run: no weights':<47}{published:>9}")
+            continue
+        figures = f"{estimate_text(row['accuracy']):<23}{estimate_text(row['auc'], 'auc'):<24}"
+        costs = f"{row['epochs']:>8}{row['image_size']:>8}"
+        costs += f"{row['megabytes']:>8.1f}{row['milliseconds']:>8.1f}"
+        say(f"{row['recipe']:<{width}}{figures}{published:>9}{costs}")
+    for pair in metrics["comparisons"]:
+        if pair["metric"] == "accuracy" and pair["p_holm"] < 0.05:
+            gap = estimate_text(pair["difference"])
+            say(f"{pair['first']} less {pair['second']}: {gap}, p = {pair['p_holm']:.2g}")
+    for caveat in dict.fromkeys(
+        c for row in metrics["recipes"] for c in row.get("caveats", {}).values()
+    ):
+        say(f"WARNING: {caveat}")
+
+
 def show_findings(findings: Sequence[Finding]) -> None:
     """Findings of one kind together, with a few examples and what to do."""
     for group in grouped(findings):

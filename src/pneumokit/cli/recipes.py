@@ -9,13 +9,12 @@ from pneumokit.cli.terminal import say
 
 def recipes(name: Annotated[str | None, Argument(help="The recipe to print.")] = None) -> None:
     """List the training recipes, or print one."""
-    from pneumokit.training.recipe_files import read_settings, recipe_names, recipe_path
+    from pneumokit.training.recipe_files import read_settings, recipe_names, recipe_text
 
     if name is None:
         width = max(map(len, recipe_names()))
         lines = [f"{n:<{width}}  {read_settings(n)['description']}" for n in recipe_names()]
     else:
-        read_settings(name)
-        lines = recipe_path(name).read_text(encoding="utf-8-sig").splitlines()
+        lines = recipe_text(name).splitlines()
     for line in lines:
         say(line)

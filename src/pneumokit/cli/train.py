@@ -1,12 +1,19 @@
 """`pneumokit train`."""
 
-import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Exit, Option
 
-from pneumokit.cli.options import Columns, Data, LabelMap, Positive, label_options, pairs
+from pneumokit.cli.options import (
+    Columns,
+    Data,
+    LabelMap,
+    Positive,
+    Settings,
+    label_options,
+    typed_settings,
+)
 from pneumokit.cli.readout import show_metrics
 from pneumokit.cli.terminal import say
 from pneumokit.progress import log
@@ -18,10 +25,7 @@ def train(
     recipe: Annotated[
         str | None, Option(metavar="NAME_OR_FILE", help="See `pneumokit recipes`.")
     ] = None,
-    settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Change a recipe setting. Repeatable."),
-    ] = None,
+    settings: Settings = None,
     resume: Annotated[bool, Option("--resume", help="Go on with a stopped run.")] = False,
     label_map: LabelMap = None,
     columns: Columns = None,
@@ -29,7 +33,7 @@ def train(
 ) -> None:
     """Train a model on your own films."""
     labels = label_options(label_map, columns, positive)
-    changes = {key: _typed(text) for key, text in pairs("--set", settings).items()}
+    changes = typed_settings(settings)
     try:
         from pneumokit.training.train import train as run_training
 
@@ -45,11 +49,3 @@ def train(
             "Unreadable films left out: %d. %s lists them.", run.unreadable, run.folder / "run.json"
         )
         raise Exit(1)
-
-
-def _typed(text: str) -> Any:
-    """A value as TOML reads it, or else as plain text."""
-    try:
-        return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        return text

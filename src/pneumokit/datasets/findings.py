@@ -1,11 +1,12 @@
 """Something wrong with the data, and what to do about it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 Severity = Literal["leak", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("leak", "warning", "note")
+_BESIDE_THE_FIGURES = ("validation_overlap", "patient_overlap", "gate", "substitute")
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,17 @@ class Finding:
     @property
     def spoils_figures(self) -> bool:
         """Whether this belongs beside the headline figures, and not only in the audit."""
-        return self.severity == "leak" or self.kind in (
-            "validation_overlap",
-            "patient_overlap",
-            "gate",
-        )
+        return self.severity == "leak" or self.kind in _BESIDE_THE_FIGURES
+
+
+def caveat_findings(caveats: Mapping[str, str]) -> list[Finding]:
+    """What a model file says about itself."""
+    return [
+        Finding(kind, "leak", message, "Its own figures show what the leak is worth, and no more.")
+        if kind == "leaky_protocol"
+        else Finding(kind, "warning", message, "Say so wherever its figures appear.")
+        for kind, message in caveats.items()
+    ]
 
 
 def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:

@@ -47,7 +47,10 @@ def load_cases(
             )
         # Of several sources, one called `test` is the test split.
         split = split_named(source.stem) if len(sources) > 1 else ""
-        cases += [replace(c, data_set=name, split=c.split or split) for c in collection.cases]
+        cases += [
+            replace(c, data_set=c.columns.get("data set") or name, split=c.split or split)
+            for c in collection.cases
+        ]
         skipped += collection.skipped
     settled = settle_labels(cases, label_map or {}, positive)
     unique = _each_file_once(settled.cases)

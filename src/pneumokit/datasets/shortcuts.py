@@ -16,6 +16,7 @@ from pneumokit.datasets.duplicates import Indexes
 from pneumokit.datasets.findings import Finding
 from pneumokit.datasets.labels import label_key
 from pneumokit.datasets.likeness import Fingerprints
+from pneumokit.datasets.splits import deal_folds
 from pneumokit.datasets.subgroups import MOST_VALUES, divisions
 from pneumokit.datasets.survey import Survey
 
@@ -53,7 +54,7 @@ def measure_shortcuts(films: Survey, groups: Indexes) -> list[Shortcut]:
     facts = [films.facts[i] for i in picks]
     labels = np.array([case.label for case in cases])
     patients = np.unique(groups[picks], return_inverse=True)[1]
-    folds = _stratified_folds(labels, patients, random)
+    folds = deal_folds(labels, patients, _FOLDS, random)
 
     cues: dict[str, NDArray[Any]] = {
         "image size": np.array([(f.width, f.height, f.width / f.height) for f in facts]),
@@ -91,16 +92,6 @@ def shortcut_findings(shortcuts: Sequence[Shortcut]) -> Iterator[Finding]:
                 + (f" Its share of the films: {shortcut.detail}." if shortcut.detail else ""),
                 _COLUMN_ADVICE if cue.startswith("column") else _FILE_ADVICE,
             )
-
-
-def _stratified_folds(
-    labels: NDArray[np.str_], patients: Indexes, random: np.random.Generator
-) -> Indexes:
-    """Deal the patients out class by class."""
-    first_film = np.unique(patients, return_index=True)[1]
-    order = np.lexsort((random.random(len(first_film)), labels[first_film]))
-    folds: Indexes = (np.argsort(order) % _FOLDS)[patients]
-    return folds
 
 
 def _held_out_scores(

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pneumokit.datasets.cases import Case, Collection, Skipped, split_named
 from pneumokit.datasets.duplicates import Indexes, linked_groups
@@ -79,6 +80,16 @@ def assign_splits(
             for index in _take(pool, count):
                 splits[index] = split
     return splits
+
+
+def deal_folds(
+    labels: NDArray[np.str_], groups: Indexes, folds: int, random: np.random.Generator
+) -> Indexes:
+    """A fold for each film: whole groups are dealt out in turn, class by class."""
+    _, first_film, members = np.unique(groups, return_index=True, return_inverse=True)
+    order = np.lexsort((random.random(len(first_film)), labels[first_film]))
+    dealt: Indexes = (np.argsort(order) % folds)[members]
+    return dealt
 
 
 def _take(pool: list[list[int]], count: float) -> list[int]:

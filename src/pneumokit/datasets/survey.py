@@ -7,7 +7,7 @@ import numpy as np
 
 from pneumokit.datasets.cases import Case, Skipped
 from pneumokit.datasets.likeness import FINGERPRINT_SIZE, Fingerprints
-from pneumokit.errors import NotAnImageError, UnreadableError
+from pneumokit.errors import NotAnImageError, UnreadableError, UsageError
 from pneumokit.imaging.preprocessing import Film, detail_for, grey_range, prepare
 from pneumokit.imaging.reader import read_scan
 from pneumokit.imaging.scan import Scan
@@ -62,6 +62,7 @@ def survey(
                 None if isinstance(error, NotAnImageError) else "unreadable",
                 cases[place].split,
             )
+        _check_boxes(cases[place], scan)
         film = prepare(scan, size)
         if visit is not None:
             visit(place, scan, film)
@@ -86,3 +87,14 @@ def survey(
         found.facts.append(facts)
         found.places.append(place)
     return replace(found, fingerprints=fingerprints[: len(found.cases)])
+
+
+def _check_boxes(case: Case, scan: Scan) -> None:
+    """Boxes in other units, or for another size of the film, would teach and score wrongly."""
+    for x, y, width, height in case.boxes:
+        outside = x + width > 1.1 * scan.width or y + height > 1.1 * scan.height
+        if outside or max(x, y, width, height) <= 1:
+            raise UsageError(
+                f"{case.path} is {scan.width} x {scan.height}, which its box "
+                f"{[x, y, width, height]} does not fit. Give x, y, width and height in its pixels."
+            )

@@ -12,8 +12,13 @@ from pneumokit.inference.card import Calibration
 _HIGHEST_THRESHOLD = 0.5
 
 
-def fit_calibration(logits: NDArray[np.floating], truth: NDArray[np.intp]) -> Calibration:
-    """Platt scaling, for any number of classes: one scale, and an offset for each."""
+def fit_calibration(
+    logits: NDArray[np.floating], truth: NDArray[np.intp], *, keep_calls: bool = False
+) -> Calibration:
+    """Platt scaling, for any number of classes: one scale, and an offset for each.
+
+    `keep_calls` fits the scale alone, which never changes a film's likeliest class.
+    """
     classes = logits.shape[1]
     scores = logits.astype(np.float64)
     # Platt's softened targets: a few films, all right, are no proof of certainty.
@@ -27,7 +32,7 @@ def fit_calibration(logits: NDArray[np.floating], truth: NDArray[np.intp]) -> Ca
         return -(targets * logs).sum() / len(truth), gradient / len(truth)
 
     # A positive scale keeps the network's ranking.
-    bounds = [(0.01, 100), *[(None, None)] * classes]
+    bounds = [(0.01, 100), *[(0, 0) if keep_calls else (None, None)] * classes]
     fitted = minimize(loss, np.r_[1.0, np.zeros(classes)], jac=True, bounds=bounds, tol=1e-12).x
     return Calibration(float(fitted[0]), tuple((fitted[1:] - fitted[1]).tolist()))
 
@@ -49,6 +54,7 @@ def fit_threshold(
     for name in set(names[truth == 1]):
         positives = np.sort(probabilities[(truth == 1) & (names == name), 1])
         may_miss = int((1 - sensitivity) * len(positives) + 1e-9)
-        # A hair below the last film caught, so that another processor's rounding keeps it.
-        threshold = min(threshold, float(positives[may_miss]) * (1 - 1e-4))
+        if may_miss < len(positives):
+            # A hair below the last film caught, so that another processor's rounding keeps it.
+            threshold = min(threshold, float(positives[may_miss]) * (1 - 1e-4))
     return max(threshold, 1e-12)

@@ -11,7 +11,7 @@ import numpy as np
 
 from pneumokit.datasets.audit import examine
 from pneumokit.datasets.cases import Skipped
-from pneumokit.datasets.findings import Finding
+from pneumokit.datasets.findings import Finding, caveat_findings
 from pneumokit.datasets.labels import match_classes
 from pneumokit.datasets.loading import AnyPath, Data, load_cases
 from pneumokit.datasets.splits import select_split
@@ -51,8 +51,13 @@ def evaluate(
     models are compared in pairs; the top-level figures are the first one's.
     """
     folder = Path(out)
-    if (folder / "run.json").exists() or folder.is_file():
-        raise UsageError(f"{folder} is a file or a training run. Choose another --out folder.")
+    if (
+        any((folder / name).exists() for name in ("run.json", "comparison.json"))
+        or folder.is_file()
+    ):
+        raise UsageError(
+            f"{folder} is a file, a training run or a comparison. Choose another --out folder."
+        )
     prevalences = list(prevalence) if isinstance(prevalence, Sequence) else [prevalence]
     if not all(0 < share < 1 for share in prevalences):
         raise UsageError(f"prevalence is {prevalences}; each must be between 0 and 1, as 0.05 is.")
@@ -67,7 +72,11 @@ def evaluate(
     findings = examine(scored.films, scored.copies, chosen.skipped).findings
     for name, one in models.items():
         used = load_used_films(one.file.path, one.card.run_id)
-        findings = overlap_findings(scored.films, used, name) + findings
+        findings = (
+            overlap_findings(scored.films, used, name)
+            + caveat_findings(one.card.caveats)
+            + findings
+        )
     skipped = chosen.skipped + scored.films.unreadable
     for line in skipped_lines(skipped):
         log.info(line)
@@ -86,8 +95,9 @@ def write_evaluation(
     by: Sequence[str] = (),
     prevalences: Sequence[float] = PREVALENCES,
     history: Sequence[Mapping[str, float]] = (),
+    grid: bytes | None = None,
 ) -> dict[str, Any]:
-    """The three files, for films that are already scored. `history` adds learning curves."""
+    """The three files, for films that are already scored. A run adds `history` and `grid`."""
     unreadable = [item for item in skipped if item.failed]
     _write_predictions(folder / "predictions.csv", scored, unreadable)
     for name in scored.models:
@@ -118,7 +128,7 @@ def write_evaluation(
     if history:
         metrics["history"] = list(history)
     write_json(folder / "metrics.json", metrics)
-    write_report(folder, metrics, scored, findings)
+    write_report(folder, metrics, scored, findings, grid)
     return metrics
 
 

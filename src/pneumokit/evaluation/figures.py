@@ -1,7 +1,7 @@
 """The report's figures, as SVG."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from io import BytesIO
 from typing import Any
 
@@ -55,16 +55,36 @@ def draw_figures(models: Mapping[str, Scores], metrics: Mapping[str, Any]) -> di
         ("learning-loss", _learning_loss, metrics.get("history")),
         ("learning-scores", _learning_scores, metrics.get("history")),
     ]
-    figures = {}
+    return {name: _svg(draw, content) for name, draw, content in drawings if content}
+
+
+def draw_comparison(rows: Sequence[Mapping[str, Any]]) -> dict[str, bytes]:
+    """The accuracy of each recipe that was run."""
+    ran = [row for row in rows if not row["not_run"]]
+    return {"accuracy": _svg(_accuracies, ran, (8.8, 0.9 + 0.35 * len(ran)))}
+
+
+def _svg(
+    draw: Callable[[Axes, Any], None], content: Any, inches: tuple[float, float] = (4.4, 3.7)
+) -> bytes:
     # Text is left to the browser's fonts, so glyphs that Matplotlib's lack do no harm.
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
-        for name, draw, content in drawings:
-            if content:
-                figure, svg = Figure(figsize=(4.4, 3.7), layout="constrained"), BytesIO()
-                draw(figure.add_subplot(), content)
-                figure.savefig(svg, format="svg", metadata={"Date": None})
-                figures[name] = svg.getvalue()
-    return figures
+        figure, svg = Figure(figsize=inches, layout="constrained"), BytesIO()
+        draw(figure.add_subplot(), content)
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    return svg.getvalue()
+
+
+def _accuracies(axes: Axes, rows: Sequence[Mapping[str, Any]]) -> None:
+    places = np.arange(len(rows))
+    value, low, high = (
+        [100 * row["accuracy"][end] for row in rows] for end in ("value", "low", "high")
+    )
+    axes.hlines(places, low, high)
+    axes.plot(value, places, "o")
+    axes.plot([100 * (row["published_accuracy"] or np.nan) for row in rows], places, "x")
+    axes.set_yticks(places, [row["recipe"] for row in rows])
+    axes.set(xlabel="Accuracy, %", ylim=(len(rows) - 0.5, -0.5))
 
 
 def _confusion(axes: Axes, metrics: Mapping[str, Any]) -> None:
@@ -132,9 +152,14 @@ def _learning_loss(axes: Axes, history: Sequence[Mapping[str, float]]) -> None:
 
 def _learning_scores(axes: Axes, history: Sequence[Mapping[str, float]]) -> None:
     _by_epoch(
-        axes, history, {"validation_auc": "AUC", "validation_accuracy": "Accuracy, likeliest class"}
+        axes,
+        history,
+        {
+            "training_accuracy": "Training accuracy",
+            "validation_accuracy": "Validation accuracy",
+            "validation_auc": "Validation AUC",
+        },
     )
-    axes.set(ylabel="On validation films")
 
 
 def _by_epoch(axes: Axes, history: Sequence[Mapping[str, float]], lines: Mapping[str, str]) -> None:

@@ -19,12 +19,32 @@ from pneumokit.outputs import replacing
 
 
 def write_report(
-    folder: Path, metrics: Mapping[str, Any], scored: Scored, findings: Sequence[Finding]
+    folder: Path,
+    metrics: Mapping[str, Any],
+    scored: Scored,
+    findings: Sequence[Finding],
+    grid: bytes | None,
 ) -> None:
-    """Write `report.html`, and each of its figures to `figures/` as well."""
+    """An evaluation's report. `grid` is a JPEG of Grad-CAM across epochs."""
     first = next(iter(scored.models))
     scores = {name: scored.scores(name).subset(scored.assessed(name)) for name in scored.models}
-    figures = draw_figures(scores, metrics)
+    write_page(
+        folder,
+        "report.html",
+        draw_figures(scores, metrics),
+        m=metrics,
+        card=scored.models[first].card,
+        findings=grouped(findings),
+        mistakes=worst_mistakes(scored, first),
+        refused=[p for p in scored.predictions[first] if p.status != "assessed"],
+        resamples=RESAMPLES,
+        grid=grid,
+        versions={name: version(name) for name in ("pneumokit", "onnxruntime", "numpy", "pillow")},
+    )
+
+
+def write_page(folder: Path, template: str, figures: Mapping[str, bytes], **content: Any) -> None:
+    """Write `report.html`, and each of its figures to `figures/` as well."""
     (folder / "figures").mkdir(exist_ok=True)
     for name, svg in figures.items():
         (folder / "figures" / f"{name}.svg").write_bytes(svg)
@@ -43,18 +63,8 @@ def write_report(
         # A report gets passed round, and the folders above say nothing about the film.
         "tail": lambda path: "/".join(PurePath(path).parts[-3:]),
     }
-    page = pages.get_template("report.html").render(
-        m=metrics,
-        card=scored.models[first].card,
-        names=METRIC_NAMES,
-        headline=HEADLINE_METRICS,
-        figures=figures,
-        findings=grouped(findings),
-        mistakes=worst_mistakes(scored, first),
-        refused=[p for p in scored.predictions[first] if p.status != "assessed"],
-        resamples=RESAMPLES,
-        notice=NOTICE,
-        versions={name: version(name) for name in ("pneumokit", "onnxruntime", "numpy", "pillow")},
+    page = pages.get_template(template).render(
+        names=METRIC_NAMES, headline=HEADLINE_METRICS, figures=figures, notice=NOTICE, **content
     )
     with replacing(folder / "report.html") as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")

@@ -41,6 +41,9 @@ class Card:
     run_id: str
     modality: str = "X-ray"
     preprocessing: str = "trim-squash-stretch"
+    clahe: float = 0
+    methods: str = ""
+    caveats: dict[str, str] = field(default_factory=dict)
     recipe: dict[str, Any] = field(default_factory=dict)
     training_data: list[dict[str, Any]] = field(default_factory=list)
     validation: dict[str, Any] = field(default_factory=dict)

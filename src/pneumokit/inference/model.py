@@ -9,6 +9,7 @@ from typing import overload
 import numpy as np
 
 from pneumokit.errors import NotAnImageError, UnreadableError, UsageError
+from pneumokit.imaging.clahe import clahe
 from pneumokit.imaging.preprocessing import Film, detail_for, prepare
 from pneumokit.imaging.reader import Source, is_dicom_dataset, read_scan
 from pneumokit.imaging.scan import Scan
@@ -86,7 +87,7 @@ class Model:
         """Score a film that is already read and prepared at the card's `image_size`."""
         if self.card.gate and not force and (reason := refusal(scan, film)):
             return Prediction(path, "not_assessed", reason=reason)
-        logits, maps = self.file.run(film.pixels)
+        logits, maps = self.file.run(clahe(film.pixels, self.card.clahe))
         if not (np.isfinite(logits).all() and np.isfinite(maps).all()):
             return Prediction(path, "error", reason="the model gave no finite answer")
         probabilities = self.card.calibration.probabilities(logits)
@@ -102,7 +103,7 @@ class Model:
         )
 
     def _heat_map(self, maps: Logits, probabilities: list[float], film: Film) -> HeatMap:
-        """Where the finding would be, times the chance that it is there: a clear film looks clear."""
+        """Where the finding would be, times its chance, so that a clear film looks clear."""
         if self.card.heat_map == "lesion":
             return HeatMap(maps[0], film.area, 1 - probabilities[0])
         first = 1 if self.card.has_normal_class else 0
@@ -110,7 +111,9 @@ class Model:
         evidence = maps[shown] - np.delete(maps, shown, axis=0).mean(axis=0)
         # Activations have no scale of their own, so only those well above the film's mean are hot.
         spread = evidence.std() + np.float32(1e-6)
-        return HeatMap(2.5 * ((evidence - evidence.mean()) / spread - 1), film.area, probabilities[shown])
+        return HeatMap(
+            2.5 * ((evidence - evidence.mean()) / spread - 1), film.area, probabilities[shown]
+        )
 
     def _score(
         self, source: Source, heatmaps: Path | None, *, force: bool, skippable: bool

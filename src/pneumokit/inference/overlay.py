@@ -2,17 +2,18 @@
 
 import hashlib
 import os
+import re
 from functools import cache
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from pneumokit.imaging.folders import HEATMAP_SUFFIX
-from pneumokit.imaging.preprocessing import grey_range, stretch
+from pneumokit.imaging.preprocessing import Box, grey_range, stretch
 from pneumokit.imaging.scan import Scan
-from pneumokit.inference.heatmap import HeatMap
 from pneumokit.inference.prediction import Prediction
 
 PICTURE_SIDE = 640
@@ -27,7 +28,18 @@ _RED_GREEN_BLUE_ALPHA = (
 _CAPTION_HEIGHT = 64
 
 
-def draw_overlay(scan: Scan, heat_map: HeatMap | None, side: int = PICTURE_SIDE) -> Image.Image:
+class Heat(Protocol):
+    """Anything that can be drawn over a film."""
+
+    @property
+    def area(self) -> Box:
+        """The part of the source that it covers."""
+
+    def heat(self, width: int, height: int) -> NDArray[np.float32]:
+        """Values from 0 to 1, of shape (height, width)."""
+
+
+def draw_overlay(scan: Scan, heat_map: Heat | None, side: int = PICTURE_SIDE) -> Image.Image:
     """The whole upright film, `side` pixels along its longer edge, under its heat."""
     scale = side / max(scan.width, scan.height)
     size = (max(1, round(scan.width * scale)), max(1, round(scan.height * scale)))
@@ -48,18 +60,22 @@ def with_caption(picture: Image.Image, caption: str) -> Image.Image:
     sheet = Image.new("RGB", (strip.width, picture.height + strip.height))
     sheet.paste(picture, ((strip.width - picture.width) // 2, 0))
     sheet.paste(strip, (0, picture.height))
-    ImageDraw.Draw(sheet).text((10, picture.height + 6), caption, fill="white", font=_font(18))
+    ImageDraw.Draw(sheet).text((10, picture.height + 6), caption, fill="white", font=font(18))
     return sheet
 
 
+def picture_path(folder: Path, scan: Scan, source: str | None, subject: str = "") -> Path:
+    """A name that is the same on every run, and that no namesake in another folder shares."""
+    stem = Path(source or "image").stem.encode(errors="replace")[:100].decode(errors="ignore")
+    identity = os.fsencode(Path(source).absolute()) if source else scan.pixels.tobytes()
+    digest = hashlib.sha256(identity + subject.encode()).hexdigest()[:10]
+    words = [stem.lstrip("."), *re.findall(r"\w+", subject[:30]), digest]
+    return folder / ("-".join(words) + HEATMAP_SUFFIX)
+
+
 def save_picture(folder: Path, scan: Scan, prediction: Prediction) -> Path:
-    """Write an assessed film's picture, under a name that no namesake in another folder shares."""
-    if prediction.path is None:
-        stem, identity = "image", scan.pixels.tobytes()
-    else:
-        source = Path(prediction.path)
-        stem, identity = source.stem[:50].lstrip("."), os.fsencode(source.absolute())
-    path = folder / f"{stem}-{hashlib.sha256(identity).hexdigest()[:10]}{HEATMAP_SUFFIX}"
+    """Write an assessed film's picture."""
+    path = picture_path(folder, scan, prediction.path)
     picture = with_caption(draw_overlay(scan, prediction.heat_map), prediction.headline())
     picture.save(path, compress_level=1)
     return path
@@ -87,10 +103,11 @@ def _strip(width: int) -> Image.Image:
     strip.paste(scale, (left, 40), scale)
     notice = 'Research use only. "No pneumonia" does not mean "normal".'
     for position, text in ((10, notice), (left - 12, "0"), (left + 105, "1")):
-        draw.text((position, 39), text, fill=(190, 195, 205), font=_font(11 if width < 560 else 13))
+        draw.text((position, 39), text, fill=(190, 195, 205), font=font(11 if width < 560 else 13))
     return strip
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+def font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """The typeface of every picture."""
     return ImageFont.load_default(size)

@@ -17,12 +17,16 @@ def augment(films: Tensor, masks: Tensor, settings: Augment) -> tuple[Tensor, Te
     """Alter `films` (n, 1, size, size; 0 to 1), and move `masks` (n, 1, any, any) with them."""
     placement = _placement(films, settings)
     films = _warp(films, placement, "bicubic").clamp(0, 1)
-    films = films ** _uniform(films, settings.gamma).exp()
+    if settings.gamma:
+        films = films ** _uniform(films, settings.gamma).exp()
     # Vendors differ most in edge enhancement, and in public sets it gives the class away.
-    films = films + _sharpening(films, settings.local_contrast) * (films - _haze(films))
-    films = films + _sharpening(films, settings.sharpness) * (films - _blur(films))
-    films = films + _uniform(films, settings.noise).relu() * torch.randn_like(films)
-    films = _compress(films, _uniform(films, settings.compression).relu())
+    for limit, smooth in ((settings.local_contrast, _haze), (settings.sharpness, _blur)):
+        if limit:
+            films = films + _sharpening(films, limit) * (films - smooth(films))
+    if settings.noise:
+        films = films + _uniform(films, settings.noise).relu() * torch.randn_like(films)
+    if settings.compression:
+        films = _compress(films, _uniform(films, settings.compression).relu())
     return _burn_text(films.clamp(0, 1), settings.text), _warp(masks, placement, "bilinear")
 
 

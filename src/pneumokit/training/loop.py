@@ -3,11 +3,9 @@
 import math
 import time
 from contextlib import nullcontext
-from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 from torch.nn import functional
@@ -18,19 +16,22 @@ from pneumokit.training.augmentation import augment
 from pneumokit.training.depthwise import quick_depthwise
 from pneumokit.training.device import has_fast_bfloat16
 from pneumokit.training.examples import Examples
-from pneumokit.training.losses import lesion_loss
+from pneumokit.training.losses import class_loss, class_weights, lesion_loss
 from pneumokit.training.network import Network
 from pneumokit.training.recipe import Recipe
-from pneumokit.training.state import State
+from pneumokit.training.run_folder import RunFolder
+from pneumokit.training.schedule import epochs_since_best, is_over, learning_rate, snapshot_epochs
+from pneumokit.training.state import State, save_tensors
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
-_WARM_UP = 0.1
+_AUXILIARY_WEIGHT = 0.3  # Of GoogLeNet's side heads, as its authors set it.
+_DIVERGED = "Training diverged. Start again with a lower --set learning_rate."
 
 
 def fit(
-    state: State, recipe: Recipe, training: Examples, validation: Examples, checkpoint: Path
+    state: State, recipe: Recipe, training: Examples, validation: Examples, run: RunFolder
 ) -> None:
-    """Train from wherever `state` stands to the recipe's last epoch.
+    """Train from wherever `state` stands, and leave the chosen epoch's weights in the run folder.
 
     Every step's randomness comes from the seed and the step's number alone, so a resumed run ends
     where an unbroken one would.
@@ -38,56 +39,48 @@ def fit(
     steps = math.ceil(len(training) / recipe.batch_size)
     # Whole batches only: batch normalisation can't learn from a last batch of one.
     batch_size = min(recipe.batch_size, max(2, len(training)))
-    for epoch in range(len(state.history), recipe.epochs):
+    weights = class_weights(recipe, np.bincount(training.truth)).to(state.device)
+    while not is_over(recipe, state.history):
+        epoch = len(state.history)
         started = saved = time.monotonic()
         random = np.random.default_rng([recipe.seed, epoch])
         batches = training.draw(steps * batch_size, random, balance=recipe.balance)
         seeds = random.integers(2**62, size=steps)
         remaining = range(state.step - epoch * steps, steps)
-        state.network.train()
+        state.network.freeze(1 if epoch < recipe.frozen_epochs else recipe.freeze)
         for step in track(remaining, f"Epoch {epoch + 1} of {recipe.epochs}", len(remaining)):
             torch.manual_seed(int(seeds[step]))
+            state.set_rate(
+                learning_rate(recipe, state.history, (state.step + 0.5) / (steps * recipe.epochs))
+            )
             picks = batches[step * batch_size : (step + 1) * batch_size]
-            _take_step(state, recipe, training, picks, (state.step + 0.5) / (steps * recipe.epochs))
+            _take_step(state, recipe, training.batch(picks, state.device), weights)
             if time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
-                state.save(checkpoint)
+                state.save(run.checkpoint)
                 saved = time.monotonic()
-        figures = {
-            "training_loss": state.epoch_loss / steps,
-            **_validate(state, recipe, validation),
-        }
-        state.history.append({"epoch": epoch + 1, **figures})
-        state.epoch_loss = 0.0
-        state.save(checkpoint)
-        told = ", ".join(
-            f"{k.replace('_', ' ')} {v:.3f}" for k, v in figures.items() if v is not None
-        )
-        log.info(
-            "Epoch %d of %d: %s (%.0f s)",
-            epoch + 1,
-            recipe.epochs,
-            told,
-            time.monotonic() - started,
-        )
+        figures = {name: total / steps for name, total in state.totals.items()}
+        figures |= _validate(state, recipe, validation)
+        _end_epoch(state, recipe, run, figures, time.monotonic() - started)
 
 
 def _take_step(
-    state: State, recipe: Recipe, training: Examples, picks: NDArray[np.intp], progress: float
+    state: State, recipe: Recipe, batch: tuple[Tensor, Tensor, Tensor], weights: Tensor
 ) -> None:
-    device = state.network.classifier.weight.device
-    films, masks, truth = training.batch(picks, device)
+    films, masks, truth = batch
     boxed = (truth > 0) & masks.flatten(1).any(dim=1)
     films, masks = augment(films / 255, masks, recipe.augment)
     logits, maps = _forward(state.network, films * 255)
-    loss = functional.cross_entropy(logits, truth, label_smoothing=recipe.label_smoothing)
-    state.epoch_loss += loss.item()
-    if state.network.lesions is not None:
+    loss = class_loss(logits, truth, weights, recipe.label_smoothing)
+    state.totals["training_loss"] += loss.item()
+    state.totals["training_accuracy"] += (logits.argmax(dim=1) == truth).float().mean().item()
+    if not math.isfinite(state.totals["training_loss"]):
+        raise PneumokitError(_DIVERGED)
+    for side_logits in getattr(state.network.backbone, "auxiliary", ()):
+        loss = loss + _AUXILIARY_WEIGHT * class_loss(
+            side_logits.float(), truth, weights, recipe.label_smoothing
+        )
+    if maps is not None:
         loss = loss + recipe.lesion_weight * lesion_loss(maps, masks, boxed)
-    if not math.isfinite(state.epoch_loss):
-        raise PneumokitError("Training diverged. Start again with a lower --set learning_rate.")
-    for group in state.optimiser.param_groups:
-        cosine = (1 + math.cos(math.pi * progress)) / 2
-        group["lr"] = recipe.learning_rate * min(progress / _WARM_UP, cosine)
     loss.backward()
     state.optimiser.step()
     state.optimiser.zero_grad()
@@ -95,24 +88,57 @@ def _take_step(
     state.update_average(recipe.averaging)
 
 
-def _forward(network: Network, films: Tensor) -> tuple[Tensor, Tensor]:
+def _end_epoch(
+    state: State, recipe: Recipe, run: RunFolder, figures: dict[str, float], seconds: float
+) -> None:
+    epoch = len(state.history) + 1
+    state.history.append({"epoch": epoch, **figures, "seconds": seconds})
+    state.totals = dict.fromkeys(state.totals, 0.0)
+    # Before the checkpoint, so that a kill between them only repeats the epoch.
+    if epoch in snapshot_epochs(recipe):
+        save_tensors(run.snapshot(epoch), state.average.state_dict())
+    best = epochs_since_best(state.history) == 0
+    if best if recipe.keep == "best" else is_over(recipe, state.history):
+        save_tensors(run.weights, state.average.state_dict())
+        run.update(kept_epoch=epoch)
+    state.save(run.checkpoint)
+    log.info(
+        "Epoch %d of %d: loss %.3f; validation loss %.3f, accuracy %.3f, AUC %.3f (%.0f s)",
+        epoch,
+        recipe.epochs,
+        *(
+            figures[name]
+            for name in (
+                "training_loss",
+                "validation_loss",
+                "validation_accuracy",
+                "validation_auc",
+            )
+        ),
+        seconds,
+    )
+
+
+def _forward(network: Network, films: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Logits, and the lesion map where there is one to train."""
     device = films.device
     mixed = has_fast_bfloat16(device)
     quicker = quick_depthwise(network) if mixed and device.type == "cpu" else nullcontext()
     with torch.autocast(device.type, torch.bfloat16, enabled=mixed), quicker:
-        logits, maps = network(films.contiguous(memory_format=torch.channels_last))
-    return logits.float(), maps.float()
+        features = network.features(films.contiguous(memory_format=torch.channels_last))
+        logits = network.classify(features)[0].float()
+        return logits, None if network.lesions is None else network.lesions(features[0]).float()
 
 
 @torch.no_grad()
-def _validate(state: State, recipe: Recipe, validation: Examples) -> dict[str, float | None]:
-    device = state.network.classifier.weight.device
+def _validate(state: State, recipe: Recipe, validation: Examples) -> dict[str, float]:
+    network = state.average.eval()
     batches = (
-        validation.batch(picks, device)[0] for picks in validation.in_turn(recipe.batch_size)
+        validation.batch(picks, state.device)[0] for picks in validation.in_turn(recipe.batch_size)
     )
-    logits = torch.cat([_forward(state.average, films)[0] for films in batches]).cpu()
+    logits = torch.cat([_forward(network, films)[0] for films in batches]).cpu()
     if not logits.isfinite().all():
-        raise PneumokitError("Training diverged. Start again with a lower --set learning_rate.")
+        raise PneumokitError(_DIVERGED)
     truth = validation.truth
     scores = logits.log_softmax(dim=1).numpy()
     aucs = [roc_auc_score(truth == index, scores[:, index]) for index in np.unique(truth)]

@@ -1,77 +1,161 @@
-"""The network: a timm backbone, a pooled linear head, and a map."""
+"""The network that a recipe describes: one or two backbones, a head, dense layers and a map."""
 
-import timm
+from itertools import pairwise
+
 import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
+from torch.nn import functional
 
-from pneumokit.errors import PneumokitError, UsageError, suggestion
+from pneumokit.errors import UsageError
+from pneumokit.training.backbones import build_backbone, feature_map, take_dense_layers
+from pneumokit.training.heads import HEADS, lesion_head
 from pneumokit.training.recipe import Recipe
+from pneumokit.training.small_networks import SmallNetwork
 
 
 class Network(nn.Module):
     """Films (n, 1, size, size; 0 to 255) to logits (n, classes) and map logits.
 
-    With `lesion_map` the map is (n, 1, h, w) and learns from boxes. Without, it is the class
-    activation map (n, classes, h, w), whose mean over positions is the logits.
+    With `lesion_map` the map is (n, 1, h, w) and learns from boxes. Without, it is Grad-CAM before
+    its ReLU, (n, classes, h, w), worked out in the forward pass so that it can be exported.
     """
 
     def __init__(self, recipe: Recipe, classes: int, *, lesion_map: bool, pretrained: bool) -> None:
         super().__init__()
-        self.backbone = _backbone(recipe, pretrained=pretrained)
-        with torch.no_grad():
-            probe = torch.zeros(1, 1, recipe.image_size, recipe.image_size)
-            channels = self.eval().features(probe).shape[1]
+        self.by_film = recipe.normalisation == "film"
+        self.backbone = build_backbone(recipe.backbone, recipe, classes, pretrained=pretrained)
+        self.second = (
+            build_backbone(recipe.join, recipe, classes, pretrained=False) if recipe.join else None
+        )
+        grid, own_layers = take_dense_layers(self.backbone)
+        if recipe.head != "own":
+            grid, own_layers = 1, []
+        self.head: nn.Module = nn.Identity()
+        self.second_head = nn.Identity()  # Like `head`, a place to hook a feature map.
+        self.head = HEADS[recipe.head](self._probe(recipe)[0].shape[1])
+        features = self._probe(recipe)
+        # The side of the grid that each feature map is averaged to, before it is flattened.
+        self.grids = [
+            found.shape[2] if isinstance(backbone, SmallNetwork) else side
+            for found, backbone, side in zip(
+                features, (self.backbone, self.second), (grid, 1), strict=False
+            )
+        ]
+        inputs = sum(f.shape[1] * side**2 for f, side in zip(features, self.grids, strict=True))
+        widths = [own_layers[-1].out_features if own_layers else inputs, *recipe.dense]
+        if own_layers and recipe.join:
+            raise UsageError(
+                "A backbone's own dense layers can't take a joined one. Set head=plain."
+            )
+        self.hidden = nn.ModuleList([*own_layers, *(nn.Linear(*pair) for pair in pairwise(widths))])
+        self.feature_dropout = nn.Dropout(recipe.feature_dropout if self.hidden else recipe.dropout)
         self.dropout = nn.Dropout(recipe.dropout)
-        self.classifier = nn.Linear(channels, classes)
-        nn.init.zeros_(self.classifier.weight)
-        self.lesions = _lesion_head(channels) if lesion_map else None
+        self.classifier = nn.Linear(
+            widths[-1], 1 if recipe.one_output and classes == 2 else classes
+        )
+        if not self.hidden:
+            nn.init.zeros_(self.classifier.weight)
+        self.lesions = lesion_head(features[0].shape[1]) if lesion_map else None
 
-    def features(self, films: Tensor) -> Tensor:
-        """The backbone's last feature map, (n, channels, h, w)."""
-        centred = films - films.mean(dim=(2, 3), keepdim=True)
-        spread = (centred.square().mean(dim=(2, 3), keepdim=True) + 1).sqrt()
-        features: Tensor = self.backbone.forward_features(centred / spread)  # type: ignore[operator]
-        return features
+    def features(self, films: Tensor) -> list[Tensor]:
+        """The last feature map of each backbone, (n, channels, h, w)."""
+        found = [self.head(feature_map(self.backbone, self._normalised(films, self.backbone)))]
+        if self.second is not None:
+            found.append(
+                self.second_head(feature_map(self.second, self._normalised(films, self.second)))
+            )
+        return found
+
+    def classify(self, features: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """The logits, and each dense layer's output."""
+        pooled = [_pooled(found, side) for found, side in zip(features, self.grids, strict=True)]
+        values, outputs = self.feature_dropout(torch.cat(pooled, dim=1)), []
+        for layer in self.hidden:
+            outputs.append(layer(values).relu())
+            values = self.dropout(outputs[-1])
+        return _for_each_class(self.classifier(values)), outputs
 
     def forward(self, films: Tensor) -> tuple[Tensor, Tensor]:
         features = self.features(films)
-        logits = self.classifier(self.dropout(features.mean(dim=(2, 3))))
+        logits, outputs = self.classify(features)
         if self.lesions is not None:
-            return logits, self.lesions(features)
-        return logits, self.classifier(features.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+            return logits, self.lesions(features[0])
+        return logits, self._activation_maps(features, outputs)
 
+    def freeze(self, share: float) -> None:
+        """Go into training, but hold the first `share` of the backbone's layers as they are."""
+        self.train()
+        layers = [
+            m for m in self.backbone.modules() if any(True for _ in m.parameters(recurse=False))
+        ]
+        for place, layer in enumerate(layers):
+            held = place < round(share * len(layers))
+            for weight in layer.parameters(recurse=False):
+                weight.requires_grad_(not held)
+            layer.training = not held  # Held batch normalisation keeps its statistics too.
 
-def _backbone(recipe: Recipe, *, pretrained: bool) -> nn.Module:
-    name = recipe.backbone
-    if not timm.is_model(name):
-        raise UsageError(f"timm has no backbone {name!r}. {suggestion(name, timm.list_models())}")
-    try:
-        return timm.create_model(
-            name,
-            pretrained=pretrained,
-            in_chans=1,
-            num_classes=0,
-            drop_path_rate=recipe.drop_path or None,
+    def _activation_maps(self, features: list[Tensor], outputs: list[Tensor]) -> Tensor:
+        """The chain rule through the dense layers, whose ReLUs pass a gradient or stop it."""
+        weights = [
+            *(layer.get_parameter("weight") for layer in self.hidden),
+            self.classifier.weight,
+        ]
+        # Grad-CAM wants one number a channel, so the first layer's cells are summed beforehand.
+        sizes = [f.shape[1] * side**2 for f, side in zip(features, self.grids, strict=True)]
+        parts = zip(weights[0].split(sizes, dim=1), features, strict=True)
+        weights[0] = torch.cat(
+            [w.unflatten(1, (f.shape[1], -1)).sum(dim=2) for w, f in parts], dim=1
         )
-    except (OSError, RuntimeError) as error:
-        raise PneumokitError(
-            f"Could not get the pretrained weights of {name}: {error} Connect to the Hugging Face "
-            "hub once, or start from random weights with --set pretrained=false."
-        ) from error
+        gradient = weights.pop()[None]
+        for output in reversed(outputs):
+            gradient = (gradient * (output > 0)[:, None]) @ weights.pop()
+        slopes = gradient.split([found.shape[1] for found in features], dim=2)
+        maps = [
+            (s @ f.flatten(2)).unflatten(2, f.shape[2:])
+            for s, f in zip(slopes, features, strict=True)
+        ]
+        if len(maps) == 2:
+            coarse, fine = sorted(maps, key=lambda found: found.shape[2])
+            maps = [fine + functional.interpolate(coarse, size=fine.shape[2:], mode="bilinear")]
+        return _for_each_class(maps[0])
+
+    def _normalised(self, films: Tensor, backbone: nn.Module) -> Tensor:
+        if self.by_film:
+            centred = films - films.mean(dim=(2, 3), keepdim=True)
+            return centred / (centred.square().mean(dim=(2, 3), keepdim=True) + 1).sqrt()
+        known = getattr(backbone, "pretrained_cfg", {})
+        mean, spread = (
+            known.get("mean", IMAGENET_DEFAULT_MEAN),
+            known.get("std", IMAGENET_DEFAULT_STD),
+        )
+        colours = [(films / 255 - m) / s for m, s in zip(mean, spread, strict=True)]
+        # Joined on the last axis, which leaves the channels last in memory.
+        return torch.stack([colour[:, 0] for colour in colours], dim=3).permute(0, 3, 1, 2)
+
+    @torch.no_grad()
+    def _probe(self, recipe: Recipe) -> list[Tensor]:
+        try:
+            return self.eval().features(torch.zeros(1, 1, recipe.image_size, recipe.image_size))
+        except (RuntimeError, AssertionError) as error:
+            raise UsageError(
+                f"{recipe.backbone} does not take an image_size of {recipe.image_size}: {error}"
+            ) from error
 
 
-def _lesion_head(channels: int) -> nn.Module:
-    """A map at twice the feature map's resolution."""
-    last = nn.Conv2d(32, 1, 3, padding=1)
-    assert last.bias is not None
-    nn.init.zeros_(last.weight)
-    nn.init.constant_(last.bias, -2)  # Boxes cover about an eighth of a film.
-    return nn.Sequential(
-        nn.Conv2d(channels, 64, 1, bias=False),
-        nn.BatchNorm2d(64),
-        nn.ReLU(),
-        nn.Upsample(scale_factor=2, mode="bilinear"),
-        nn.Conv2d(64, 32, 3, padding=1),
-        nn.ReLU(),
-        last,
-    )
+def _pooled(features: Tensor, side: int) -> Tensor:
+    """Adaptive average pooling, flattened. As matrices, because ONNX has it for no uneven grid."""
+    if side == 1:
+        return features.mean(dim=(2, 3))
+    if side != (length := features.shape[2]):
+        cells = [range(i * length // side, -(-(i + 1) * length // side)) for i in range(side)]
+        mixing = features.new_tensor(
+            [[(j in cell) / len(cell) for j in range(length)] for cell in cells]
+        )
+        features = mixing @ features @ mixing.T
+    return features.flatten(1)
+
+
+def _for_each_class(values: Tensor) -> Tensor:
+    """One sigmoid output is the softmax of minus and plus half of it."""
+    return torch.cat([-values, values], dim=1) / 2 if values.shape[1] == 1 else values

@@ -1,29 +1,36 @@
 """From cases to cached, audited and split films, ready to train on."""
 
-import hashlib
 import json
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from pneumokit.datasets.audit import examine
-from pneumokit.datasets.cache import writing_cache
+from pneumokit.datasets.cache import CacheWriter, writing_cache
 from pneumokit.datasets.cases import Case, Collection, Skipped
 from pneumokit.datasets.duplicates import copy_groups
 from pneumokit.datasets.findings import Finding
-from pneumokit.datasets.splits import LEAKED, assign_splits, patient_groups
+from pneumokit.datasets.split_table import cases_digest, write_split_table
+from pneumokit.datasets.splits import LEAKED
 from pneumokit.datasets.summary import skipped_lines, summarise, summary_lines
-from pneumokit.datasets.survey import survey
+from pneumokit.datasets.survey import Survey, survey
 from pneumokit.datasets.used_films import UsedFilms
 from pneumokit.errors import UsageError
-from pneumokit.outputs import TableWriter
+from pneumokit.imaging.clahe import clahe
+from pneumokit.imaging.preprocessing import Film
+from pneumokit.imaging.scan import Scan
+from pneumokit.outputs import write_json
 from pneumokit.progress import log
 from pneumokit.training.examples import Examples
+from pneumokit.training.protocol import films_in_play, kept_together, split_films
 from pneumokit.training.recipe import Recipe
 from pneumokit.training.run_folder import RunFolder
+from pneumokit.training.top_up import top_up
+
+_TOLD_BEFORE_TRAINING = ("shortcut", "no_patient_ids", "small_group")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,20 +58,28 @@ def prepare_films(
     collection: Collection, classes: tuple[str, ...], recipe: Recipe, run: RunFolder
 ) -> Prepared:
     """Decode, audit and split the films, unless the run has done so. Says what was understood."""
-    cache = run.work / "films.bin"
-    digest = _digest(collection.cases, classes)
-    if "films" not in run.record:
-        run.update(data_digest=digest, **_first_pass(collection, classes, recipe, run, cache))
+    cache, listing = run.work / "films.bin", run.work / "cases.json"
+    digest = cases_digest(collection.cases, classes)
+    if "data_digest" not in run.record:
+        with writing_cache(cache, recipe.image_size) as writer:
+            cases, skipped, findings = _first_pass(collection, classes, recipe, run, writer)
+        write_split_table(run.path / "split.csv", list(cases.values()))
+        write_json(
+            listing,
+            {str(r): asdict(c) | {"path": str(c.path.absolute())} for r, c in cases.items()},
+        )
+        run.update(
+            data_digest=digest,
+            skipped=list(map(asdict, skipped)),
+            findings=list(map(asdict, findings)),
+        )
     elif run.record["data_digest"] != digest:
         raise UsageError(
             f"The run in {run.path} began with other films or labels. Give the same data and "
             "options, or choose a new --out folder."
         )
     prepared = Prepared(
-        {
-            row: replace(collection.cases[row], split=split, patient=patient)
-            for row, split, patient in run.record["films"]
-        },
+        TypeAdapter(dict[int, Case]).validate_python(json.loads(listing.read_text())),
         classes,
         [Skipped(**item) for item in run.record["skipped"]],
         [Finding(**item) for item in run.record["findings"]],
@@ -73,34 +88,22 @@ def prepare_films(
     shares = summarise(list(prepared.cases.values()))
     log.info("\n".join(["Data:", *summary_lines(shares), *skipped_lines(prepared.skipped)]))
     for finding in prepared.findings:
-        if finding.severity == "warning" and finding.kind in (
-            "shortcut",
-            "no_patient_ids",
-            "small_group",
-        ):
+        if finding.severity == "warning" and finding.kind in _TOLD_BEFORE_TRAINING:
             log.info("  Warning: %s", finding.message)
     return prepared
 
 
 def _first_pass(
-    collection: Collection, classes: tuple[str, ...], recipe: Recipe, run: RunFolder, cache: Path
-) -> dict[str, object]:
-    given = collection.cases
-    with writing_cache(cache, recipe.image_size) as writer:
-        films = survey(
-            given,
-            size=recipe.image_size,
-            visit=lambda row, _, film: writer.put(row, film, given[row].boxes),
-        )
+    collection: Collection,
+    classes: tuple[str, ...],
+    recipe: Recipe,
+    run: RunFolder,
+    writer: CacheWriter,
+) -> tuple[dict[int, Case], list[Skipped], list[Finding]]:
+    given = films_in_play(collection.cases, recipe, run.path / "copies")
+    films = _cached(given, 0, recipe, writer)
     copies = copy_groups(films.fingerprints)
-    splits = assign_splits(
-        films.cases,
-        patient_groups(films.cases, copies),
-        validation=recipe.validation_share,
-        test=recipe.test_share,
-        seed=recipe.seed,
-    )
-    cases = [replace(case, split=split) for case, split in zip(films.cases, splits, strict=True)]
+    cases = split_films(films.cases, kept_together(films.cases, copies, recipe), recipe)
     leaked = [str(case.path) for case in cases if case.split == LEAKED]
     skipped = collection.skipped + films.unreadable
     skipped += [Skipped(path, "its patient or a copy is in a later split") for path in leaked]
@@ -113,16 +116,31 @@ def _first_pass(
         message = f"{len(leaked)} films were left out: their patient or a copy is in a later split."
         advice = "Nothing more is needed for this run. `pneumokit audit` shows each pair."
         findings.insert(0, Finding("leak_removed", "warning", message, advice, leaked))
-    trained, calibrated = (films.fingerprints[np.array(splits) == s] for s in ("train", "val"))
-    patients = sorted({case.patient for case in cases if case.split == "train"} - {""})
+    splits = np.array([case.split for case in cases])
+    training = [case for case in cases if case.split == "train"]
+    patients = sorted({case.patient for case in training} - {""})
+    trained, calibrated = films.fingerprints[splits == "train"], films.fingerprints[splits == "val"]
     UsedFilms(run.record["run_id"], trained, calibrated, patients).save(run.model)
-    used = {row: c for row, c in zip(films.places, cases, strict=True) if c.split != LEAKED}
-    _write_split(run.path / "split.csv", list(used.values()))
-    return {
-        "skipped": [asdict(item) for item in skipped],
-        "findings": [asdict(finding) for finding in findings],
-        "films": [(row, case.split, case.patient) for row, case in used.items()],
+
+    used = {
+        row: case for row, case in zip(films.places, cases, strict=True) if case.split != LEAKED
     }
+    if recipe.top_up and recipe.leak != "copies-before-split":
+        extra = _cached(
+            top_up(training, run.path / "copies", recipe.seed), len(given), recipe, writer
+        )
+        used |= {
+            len(given) + row: case for row, case in zip(extra.places, extra.cases, strict=True)
+        }
+    return used, skipped, findings
+
+
+def _cached(cases: Sequence[Case], first_row: int, recipe: Recipe, writer: CacheWriter) -> Survey:
+    def store(place: int, _: Scan, film: Film) -> None:
+        seen = replace(film, pixels=clahe(film.pixels, recipe.clahe))
+        writer.put(first_row + place, seen, cases[place].boxes)
+
+    return survey(cases, size=recipe.image_size, visit=store)
 
 
 def _check_every_class_is_present(
@@ -137,21 +155,3 @@ def _check_every_class_is_present(
                     "of at least two patients outside the test split, and copies of one film count "
                     "as one patient.\n" + "\n".join(skipped_lines(skipped))
                 )
-
-
-def _write_split(path: Path, cases: list[Case]) -> None:
-    own = ("path", "label", "patient", "split", "boxes", "data set")
-    others = [
-        name for name in dict.fromkeys(n for c in cases for n in c.columns) if name not in own
-    ]
-    with closing(TableWriter(path, [*own, *others])) as table:
-        for case in cases:
-            boxes = json.dumps(case.boxes) if case.boxes else ""
-            row = [str(case.path.absolute()), case.label, case.patient, case.split, boxes]
-            table.write([*row, case.data_set, *(case.columns.get(name, "") for name in others)])
-
-
-def _digest(cases: Sequence[Case], classes: Sequence[str]) -> str:
-    """Of names, not whole paths, so that a run can resume from another working folder."""
-    rows = [(case.path.name, case.label, case.patient, case.split, case.boxes) for case in cases]
-    return hashlib.sha256(json.dumps([classes, rows]).encode()).hexdigest()

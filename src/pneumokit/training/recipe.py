@@ -1,7 +1,7 @@
 """A recipe: every setting of a training run."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Literal
 
 from pneumokit.errors import UsageError
 
@@ -43,7 +43,22 @@ class Recipe(_Checked):
     """`recipes/default.toml` explains each setting and gives its default."""
 
     description: str
+    paper: str
+    paper_backbone: str
     backbone: str
+    weights: str
+    join: str
+    head: Literal["plain", "own", "mish-standard", "mish-multiscale", "mish-strided"]
+    one_output: bool
+    normalisation: Literal["film", "imagenet"]
+    loss: Literal["cross-entropy", "ipef"]
+    optimiser: Literal["adamw", "adam", "sgd"]
+    schedule: Literal["cosine", "constant", "step", "plateau"]
+    keep: Literal["last", "best"]
+    top_up: bool
+    splits: Literal["given", "pooled", "train-only"]
+    leak: Literal["none", "split-by-film", "copies-before-split"]
+    decision: Literal["sensitivity", "likeliest"]
     pretrained: bool
     balance: bool
     gate: bool
@@ -64,3 +79,18 @@ class Recipe(_Checked):
     validation_share: float = _within(0.01, 0.5)
     test_share: float = _within(0, 0.4)
     seed: int = _within(0, 2**31)
+    split_seed: int = _within(0, 2**31)
+    dense: tuple[int, ...] = _within(1, 16_384)
+    feature_dropout: float = _within(0, 0.95)
+    freeze: float = _within(0, 1)
+    frozen_epochs: int = _within(0, 10_000)
+    backbone_rate: float = _within(0, 10)
+    clahe: float = _within(0, 256)
+    ipef_base: float = _within(0, 100)
+    ipef_bias: float = _within(0, 1)
+    decay: float = _within(0, 1)
+    decay_epochs: int = _within(1, 10_000)
+    least_rate: float = _within(0, 10)
+    patience: int = _within(0, 10_000)
+    snapshots: int = _within(0, 10_000)
+    paper_accuracy: float = _within(0, 1)

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 from pneumokit.errors import UsageError, suggestion
 from pneumokit.training.recipe import Augment, Recipe
@@ -67,7 +67,24 @@ def load_recipe(recipe: str | os.PathLike[str], changes: Mapping[str, Any] | Non
         if cause := fault.get("ctx", {}).get("error"):
             raise UsageError(str(cause)) from error
         key = ".".join(map(str, fault["loc"]))
-        raise UsageError(f"{key} is {fault['input']!r}. {fault['msg']}.") from error
+        advice = f"{fault['msg']}."
+        if fault["type"] == "literal_error":
+            advice = suggestion(str(fault["input"]), get_args(get_type_hints(Recipe)[key]))
+        raise UsageError(f"{key} is {fault['input']!r}. {advice}") from error
+
+
+def recipe_text(recipe: str) -> str:
+    """A recipe as one file that works anywhere: its own lines and its bases', comments kept."""
+    read_settings(recipe)
+    path, lines, stated = recipe_path(recipe), [], {"base"}
+    while path.parent.is_relative_to(_FOLDER):
+        text = path.read_text(encoding="utf-8")
+        own = tomllib.loads(text)
+        lines += [line for line in text.splitlines() if line.split(" =")[0] not in stated]
+        if "base" not in own:
+            return "\n".join(lines)
+        path, stated = path.parent / own["base"], stated | set(_flat(own))
+    return path.read_text(encoding="utf-8-sig")
 
 
 def differences(first: Recipe, second: Recipe) -> list[str]:

@@ -47,6 +47,21 @@ class RunFolder:
         """Where an unfinished run has got to."""
         return self.work / "checkpoint.safetensors"
 
+    @property
+    def weights(self) -> Path:
+        """The weights that the model was exported from."""
+        return self.path / "weights.safetensors"
+
+    def snapshot(self, epoch: int) -> Path:
+        """Where an earlier epoch's weights go."""
+        return self.path / "epochs" / f"{epoch}.safetensors"
+
+    def snapshots(self) -> dict[int, Path]:
+        """The other epochs that were saved, in order."""
+        epochs = [epoch["epoch"] for epoch in self.record["history"]]
+        paths = {e: self.snapshot(e) for e in epochs if e != self.record["kept_epoch"]}
+        return {epoch: path for epoch, path in paths.items() if path.exists()}
+
     def start(self, recipe: Recipe) -> None:
         """Claim the folder for a run of `recipe`."""
         self.update(format_version=FORMAT_VERSION, run_id=uuid.uuid4().hex, finished=False)
@@ -81,9 +96,9 @@ def read_run_folder(path: Path, *, resume: bool) -> RunFolder:
     if finished and not resume:
         raise UsageError(f"{path} holds a finished run. Choose a new --out folder.")
     # A run that stopped before its films were prepared has nothing to lose.
-    if "films" in record and not resume:
+    if "data_digest" in record and not resume:
         raise UsageError(f"{path} holds an unfinished run. Add --resume, or choose a new folder.")
-    return RunFolder(path, record if "films" in record else {})
+    return RunFolder(path, record if "data_digest" in record else {})
 
 
 @contextmanager

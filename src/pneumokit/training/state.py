@@ -3,6 +3,7 @@
 import json
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import safe_open
@@ -19,22 +20,22 @@ class State:
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
         self.network = network
-        self.average = deepcopy(network).eval().requires_grad_(False)
-        weights = list(network.parameters())
-        self.optimiser = torch.optim.AdamW(
-            [
-                {"params": [w for w in weights if w.ndim > 1]},
-                {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0},
-            ],
-            weight_decay=recipe.weight_decay,
-            fused=True,
-        )
+        self.device = network.classifier.weight.device
+        self.average = deepcopy(network).requires_grad_(False) if recipe.averaging else network
+        self.optimiser = _optimiser(network, recipe)
         self.step = 0
-        self.epoch_loss = 0.0
-        self.history: list[dict[str, float | None]] = []
+        self.totals = {"training_loss": 0.0, "training_accuracy": 0.0}
+        self.history: list[dict[str, float]] = []
+
+    def set_rate(self, rate: float) -> None:
+        """Set the learning rate, of which the backbone may take only a share."""
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate * group["share"]
 
     def update_average(self, span: float) -> None:
         """Move the average, which remembers about `span` of the steps so far."""
+        if self.average is self.network:
+            return
         ours, theirs = (
             [*network.parameters(), *(b for b in network.buffers() if b.is_floating_point())]
             for network in (self.average, self.network)
@@ -45,10 +46,11 @@ class State:
     def save(self, path: Path) -> None:
         """Write a checkpoint."""
         tensors = {f"network/{k}": v for k, v in self.network.state_dict().items()}
-        tensors |= {f"average/{k}": v for k, v in self.average.state_dict().items()}
+        if self.average is not self.network:
+            tensors |= {f"average/{k}": v for k, v in self.average.state_dict().items()}
         for index, moments in self.optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser/{index}/{k}": v for k, v in moments.items()}
-        progress = json.dumps([self.step, self.epoch_loss, self.history])
+        progress = json.dumps([self.step, self.totals, self.history])
         save_tensors(path, tensors, {"progress": progress})
 
     def restore(self, path: Path) -> None:
@@ -58,7 +60,8 @@ class State:
             owner, _, name = key.rpartition("/")
             parts.setdefault(owner, {})[name] = tensor
         self.network.load_state_dict(parts.pop("network"))
-        self.average.load_state_dict(parts.pop("average"))
+        if self.average is not self.network:
+            self.average.load_state_dict(parts.pop("average"))
         weights = [w for group in self.optimiser.param_groups for w in group["params"]]
         stored = self.optimiser.state_dict()
         for owner, moments in parts.items():
@@ -70,12 +73,30 @@ class State:
             }
         self.optimiser.load_state_dict(stored)
         with safe_open(path, "pt") as file:
-            self.step, self.epoch_loss, self.history = json.loads(file.metadata()["progress"])
+            self.step, self.totals, self.history = json.loads(file.metadata()["progress"])
+
+
+def _optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
+    groups: dict[tuple[float, float], list[Tensor]] = {}
+    for name, weight in network.named_parameters():
+        share = recipe.backbone_rate if name.startswith("backbone.") else 1
+        # Biases and normalisation scales are not decayed.
+        groups.setdefault((share, recipe.weight_decay * (weight.ndim > 1)), []).append(weight)
+    listed: list[dict[str, Any]] = [
+        {"params": weights, "share": share, "weight_decay": decay}
+        for (share, decay), weights in groups.items()
+    ]
+    if recipe.optimiser == "sgd":
+        return torch.optim.SGD(listed, momentum=0.9)
+    return (torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam)(
+        listed, fused=True
+    )
 
 
 def save_tensors(
     path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None
 ) -> None:
     """Write a safetensors file, whole or not at all."""
+    path.parent.mkdir(exist_ok=True)
     with replacing(path) as draft:
         save_file({k: v.detach().cpu().contiguous() for k, v in tensors.items()}, draft, metadata)

@@ -15,8 +15,9 @@ from pneumokit.training.recipe_files import differences, load_recipe
 
 with needs_extra("train"):
     import torch
+    from safetensors.torch import load_file
 
-    from pneumokit.training.device import choose_device, keep_freed_memory
+    from pneumokit.training.device import choose_device, keeping_freed_memory
     from pneumokit.training.loop import fit
     from pneumokit.training.network import Network
     from pneumokit.training.preparation import Prepared, prepare_films
@@ -89,12 +90,13 @@ def _fit_and_finish(network: Network, recipe: Recipe, prepared: Prepared, run: R
     if checkpoint.exists():
         state.restore(checkpoint)
         log.info("Resuming after step %d.", state.step)
-    log.info("Training %s on %s.", recipe.backbone, network.classifier.weight.device)
-    keep_freed_memory()
+    log.info("Training %s on %s.", recipe.backbone, state.device)
     training, validation = (prepared.examples(s, recipe.image_size) for s in ("train", "val"))
-    fit(state, recipe, training, validation, checkpoint)
+    with keeping_freed_memory():
+        fit(state, recipe, training, validation, run)
     run.update(history=state.history)
-    write_model(state.average.cpu(), recipe, prepared, run)
+    network.load_state_dict(load_file(run.weights))
+    write_model(network.cpu(), recipe, prepared, run)
     write_figures(recipe, prepared, run)
     run.finish()
 

@@ -1,0 +1,140 @@
+"""Training several recipes on the same splits, and testing their differences."""
+
+import fnmatch
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from pneumokit.datasets.duplicates import copy_groups
+from pneumokit.datasets.labels import choose_classes
+from pneumokit.datasets.loading import AnyPath, Data, load_cases
+from pneumokit.datasets.split_table import cases_digest, write_split_table
+from pneumokit.datasets.summary import skipped_lines
+from pneumokit.datasets.survey import survey
+from pneumokit.errors import MissingWeightsError, UsageError, needs_extra
+from pneumokit.evaluation.comparison import Entry, write_comparison
+from pneumokit.outputs import write_json
+from pneumokit.progress import log
+from pneumokit.training.recipe import Recipe
+from pneumokit.training.recipe_files import load_recipe, recipe_names
+
+with needs_extra("train"):
+    from pneumokit.training.folds import plan_folds
+    from pneumokit.training.protocol import PROTOCOL_KEYS, films_in_play, kept_together
+    from pneumokit.training.run_folder import locked
+    from pneumokit.training.train import train
+
+FORMAT_VERSION = 1
+
+
+def compare(
+    data: Data,
+    out: AnyPath,
+    *,
+    recipes: Sequence[AnyPath],
+    settings: Mapping[str, Any] | None = None,
+    seeds: int = 1,
+    folds: int | None = None,
+    leave_out: str | None = None,
+    label_map: Mapping[str, str] | None = None,
+    columns: Mapping[str, str] | None = None,
+    positive: str | None = None,
+) -> dict[str, Any]:
+    """Write `metrics.json`, `table.csv` and `report.html` to `out`, and return the first.
+
+    A recipe may be a pattern such as `mish-*`. The first recipe's way of splitting serves for all.
+    Called again on the same folder it goes on where it stopped, and takes more recipes or seeds.
+    """
+    if seeds < 1 or (folds is not None and leave_out is not None):
+        raise UsageError("Give at least one seed, and either --folds or --leave-out, not both.")
+    folder, sources = Path(out), _named_recipes(recipes)
+    loaded = {name: load_recipe(source, settings) for name, source in sources.items()}
+    first = next(iter(loaded.values()))
+    collection = load_cases(data, label_map=label_map, columns=columns, positive=positive)
+    classes = choose_classes(collection.cases, positive)
+    protocol = {key: getattr(first, key) for key in PROTOCOL_KEYS}
+    plan = {
+        "format_version": FORMAT_VERSION,
+        "data_digest": cases_digest(collection.cases, classes),
+    }
+    plan |= {"protocol": protocol, "folds": folds, "leave_out": leave_out}
+    stored = _stored_plan(folder, plan)
+
+    with locked(folder):
+        if "tables" not in stored:
+            write_json(folder / "comparison.json", plan)
+            films = survey(films_in_play(collection.cases, first, folder / "copies"))
+            groups = kept_together(films.cases, copy_groups(films.fingerprints), first)
+            tables = plan_folds(films.cases, groups, first, folds=folds, leave_out=leave_out)
+            for fold, cases in tables.items():
+                write_split_table(folder / "splits" / f"{fold}.csv", cases)
+            skipped = collection.skipped + films.unreadable
+            stored = plan | {"tables": list(tables), "skipped": [asdict(item) for item in skipped]}
+            write_json(folder / "comparison.json", stored)
+            for line in skipped_lines(skipped):
+                log.info(line)
+        shared = {**(settings or {}), **protocol, "splits": "given"}
+        finding = classes[1] if len(classes) == 2 else None
+        entries = [
+            _train_all(
+                name, sources[name], recipe, shared, stored["tables"], seeds, folder, finding
+            )
+            for name, recipe in loaded.items()
+        ]
+        return write_comparison(folder, entries, stored | {"seeds": seeds})
+
+
+def _train_all(
+    name: str,
+    source: AnyPath,
+    recipe: Recipe,
+    settings: Mapping[str, Any],
+    folds: Sequence[str],
+    seeds: int,
+    folder: Path,
+    positive: str | None,
+) -> Entry:
+    runs: dict[int, list[Path]] = {}
+    for seed, fold in product(range(recipe.seed, recipe.seed + seeds), folds):
+        log.info("\n%s, %s, seed %d", name, fold, seed)
+        try:
+            run = train(
+                folder / "splits" / f"{fold}.csv",
+                folder / "runs" / name / f"{fold}-seed-{seed}",
+                recipe=source,
+                settings={**settings, "seed": seed},
+                resume=True,
+                positive=positive,
+            )
+        except MissingWeightsError as error:
+            log.info("Not run: %s", error)
+            return Entry(name, recipe.paper_accuracy, {}, str(error))
+        runs.setdefault(seed, []).append(run.folder)
+    return Entry(name, recipe.paper_accuracy, runs)
+
+
+def _named_recipes(recipes: Sequence[AnyPath]) -> dict[str, AnyPath]:
+    named: dict[str, AnyPath] = {}
+    for given in [recipes] if isinstance(recipes, str) else recipes:
+        for source in fnmatch.filter(recipe_names(), os.fspath(given)) or [os.fspath(given)]:
+            if named.setdefault(Path(source).stem, source) != source:
+                raise UsageError(f"Two recipes are named {Path(source).stem!r}. Rename one file.")
+    if not named:
+        raise UsageError("Give at least one --recipe.")
+    return named
+
+
+def _stored_plan(folder: Path, plan: dict[str, Any]) -> dict[str, Any]:
+    path = folder / "comparison.json"
+    if not path.is_file():
+        if folder.is_file() or any(not entry.name.startswith(".") for entry in folder.glob("*")):
+            raise UsageError(f"{folder} already holds something else. Choose a new --out folder.")
+        return {}
+    stored: dict[str, Any] = json.loads(path.read_text())
+    if "tables" in stored and any(stored.get(key) != value for key, value in plan.items()):
+        raise UsageError(f"{folder} compares on other films or splits. Choose a new --out folder.")
+    return stored

@@ -1,0 +1,60 @@
+"""How a model was trained, as sentences for a paper. They travel in the model file."""
+
+from collections.abc import Sequence
+
+from pneumokit.datasets.summary import Share
+from pneumokit.training.recipe import Recipe
+from pneumokit.training.schedule import History, epochs_since_best
+
+_OPTIMISERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD with momentum 0.9"}
+
+
+def describe(recipe: Recipe, data: Sequence[Share], history: History, *, lesion_map: bool) -> str:
+    """The network, its data, preprocessing, training and choice of epoch."""
+    start = "a weights file" if recipe.weights else "ImageNet weights"
+    network = [recipe.backbone, f"from {start if recipe.pretrained else 'random weights'}"]
+    network += [f"{recipe.freeze:.0%} of it frozen"] * (recipe.freeze > 0)
+    network += [f"frozen for the first {recipe.frozen_epochs} epochs"] * (recipe.frozen_epochs > 0)
+    network += [f"under a {recipe.head} head"] * recipe.head.startswith("mish")
+    network += [f"joined with {recipe.join}"] * bool(recipe.join)
+    cut = f"multiplied by {recipe.decay:g}"
+    schedule = {
+        "cosine": "at its peak, with warm-up and cosine decay",
+        "constant": "throughout",
+        "step": f"at first, {cut} every {recipe.decay_epochs} epochs",
+        "plateau": f"at first, {cut} after {recipe.decay_epochs} epochs without gain",
+    }[recipe.schedule]
+    loss = "cross-entropy" + " with IPEF class weights" * (recipe.loss == "ipef")
+    loss += " and a lesion-map loss supervised by boxes" * lesion_map
+    kept = "the last epoch"
+    if recipe.keep == "best":
+        kept = f"epoch {len(history) - epochs_since_best(history)}, of lowest validation loss"
+    sentences = [
+        f"The network ({', '.join(network)}) was trained on {_counted(data, 'train')} and "
+        f"validated on {_counted(data, 'val')}.",
+        "The splits shared no known patient and no exact or near copy of a film."
+        * (recipe.leak == "none"),
+        "The smaller classes were topped up with altered copies, which those counts include."
+        * (recipe.top_up or recipe.leak == "copies-before-split"),
+        f"Films were converted to grey, trimmed of flat borders, resized to {recipe.image_size} by "
+        f"{recipe.image_size} pixels, contrast-stretched"
+        f"{', equalised by CLAHE' * (recipe.clahe > 0)} and "
+        + (
+            "standardised one by one."
+            if recipe.normalisation == "film"
+            else "normalised as ImageNet is."
+        ),
+        f"Training minimised {loss} with {_OPTIMISERS[recipe.optimiser]} (learning rate "
+        f"{recipe.learning_rate:g} {schedule}; batches of {recipe.batch_size}; seed {recipe.seed}) "
+        f"for {len(history)} epochs, with the augmentation that the recipe lists.",
+        "Data sets, and classes inside each, were drawn equally often." * recipe.balance,
+        f"The model is {'the running average of ' * (recipe.averaging > 0)}the weights at {kept}; "
+        "no ensemble was used.",
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _counted(data: Sequence[Share], split: str) -> str:
+    shares = [share for share in data if share["split"] == split]
+    films, patients = sum(s["films"] for s in shares), sum(s["patients"] for s in shares)
+    return f"{films} films of {patients} patient ids ({', '.join(s['data_set'] for s in shares)})"
