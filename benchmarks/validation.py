@@ -1,4 +1,4 @@
-"""The cost of `audit` beside `predict`, its growth, and the cost of statistics and report.
+"""The cost of `audit` and of the report, and how often the intervals cover the truth.
 
 python benchmarks/validation.py DATA
 """
@@ -13,10 +13,13 @@ from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
+from scipy.special import expit
 from timing import PNEUMOKIT, timed
 
 import pneumokit
 from pneumokit.datasets.loading import load_cases
+from pneumokit.evaluation.intervals import estimate_metrics
+from pneumokit.evaluation.metrics import Scores, class_metrics
 
 
 def blends(folder: Path, films: list[Path], count: int) -> Path:
@@ -74,7 +77,32 @@ def report_cost(data: Path, scratch: Path) -> None:
     )
 
 
+def coverage(trials: int = 1000) -> None:
+    """100 patients of three alike films, scored by a calibrated model with an AUC of 0.92."""
+    random = np.random.default_rng(1)
+
+    def sample(patients: int) -> Scores:
+        truth = random.integers(2, size=patients).repeat(3)
+        noise = 0.9 * random.normal(size=patients).repeat(3) + 0.19**0.5 * random.normal(
+            size=len(truth)
+        )
+        chance = expit(2 * (2 * truth - 1 + noise))
+        return Scores(
+            truth,
+            np.stack([1 - chance, chance], 1),
+            1 * (chance >= 0.5),
+            np.arange(len(truth)) // 3,
+        )
+
+    true = class_metrics(sample(10**6), 1, np.ones((10**6, 1)))
+    estimates = [estimate_metrics(sample(100))[0] for _ in range(trials)]
+    for name, (value,) in true.items():
+        covered = [e[name]["low"] <= value <= e[name]["high"] for e in estimates]
+        print(f"Coverage of {name}: {np.mean(covered):.1%}")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         audit_cost(Path(sys.argv[1]), Path(temporary))
         report_cost(Path(sys.argv[1]), Path(temporary))
+    coverage()

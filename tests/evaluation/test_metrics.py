@@ -70,10 +70,9 @@ def test_intervals_cover_the_true_value_when_patients_have_several_films():
     population, once = simulated(random, 300_000), np.ones((300_000, 1))
     true = {name: value[0] for name, value in class_metrics(population, 1, once).items()}
     assert (true["auc"], true["sensitivity"]) == pytest.approx(norm.cdf([2**0.5, 1]), abs=0.003)
-    trials = [estimate_metrics(simulated(random, 100))[0] for _ in range(300)]
+    trials = [estimate_metrics(simulated(random, 100))[0] for _ in range(1000)]
     coverage = {n: np.mean([t[n]["low"] <= true[n] <= t[n]["high"] for t in trials]) for n in true}
-    print(coverage)
-    assert min(coverage.values()) >= 0.9, coverage
+    assert min(coverage.values()) >= 0.92, coverage
     assert coverage["auc"] < 0.99
 
 

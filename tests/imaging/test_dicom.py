@@ -51,6 +51,13 @@ def test_a_voi_table_comes_before_a_window_and_holds_past_its_ends(bits):
     assert dataset == before
 
 
+def test_a_modality_table_is_indexed_from_its_signed_first_value():
+    dataset = pydicom.dcmread(SAMPLES / "mlut_18.dcm")
+    item = dataset.ModalityLUTSequence[0]
+    expected = np.array(item.LUTData)[dataset.pixel_array.astype(int) - item.LUTDescriptor[1]]
+    np.testing.assert_allclose(shown(dataset), unit(expected), atol=1e-5)
+
+
 def test_a_sigmoid_window_follows_the_standards_formula():
     dataset = dicom(RAMP, WindowCenter=2000, WindowWidth=900, VOILUTFunction="SIGMOID")
     np.testing.assert_allclose(
@@ -91,13 +98,11 @@ def test_padding_is_black_and_outside_the_range(photometric, padding):
 
 
 @pytest.mark.parametrize(
-    "name", ["RG1_UNCR", "RG3_UNCR", "MR2_UNCR", "mlut_18", "vlut_04", "eCT_Supplemental"]
+    "name", ["RG1_UNCR", "RG3_UNCR", "MR2_UNCR", "vlut_04", "eCT_Supplemental"]
 )
 def test_the_grey_pipeline_agrees_with_highdicom(name):
     image = highdicom.imread(SAMPLES / f"{name}.dcm")
-    expected = image.get_frame(
-        1, apply_voi_transform=None, apply_real_world_transform=False, apply_palette_color_lut=False
-    )
+    expected = image.get_frame(1, apply_voi_transform=None, apply_real_world_transform=False)
     np.testing.assert_allclose(shown(SAMPLES / f"{name}.dcm"), unit(expected), atol=2e-3)
 
 

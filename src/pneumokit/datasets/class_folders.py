@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from itertools import groupby
+from functools import cache
 from pathlib import Path
 
 from pneumokit.datasets.cases import Case, Collection, Skipped, patient_in_name, split_named
@@ -16,6 +16,7 @@ _FEWEST_PATIENT_FOLDERS = 5  # Fewer folders inside a class are more likely its 
 
 def read_class_folders(root: Path) -> Collection:
     """Each film under `root` once, labelled by its class folder."""
+    is_copy = cache(lambda folders: _is_second_copy(root.resolve().joinpath(*folders)))
     skipped = []
     films: dict[Path, list[str]] = {}
     for path in walk(root):
@@ -25,10 +26,8 @@ def read_class_folders(root: Path) -> Collection:
         elif any(name.lower().endswith(("mask", "masks")) for name in folders):
             skipped.append(Skipped(str(path), "a mask"))
         else:
-            # An archive unpacked inside itself repeats a folder's name.
-            names = [name for name, _ in groupby((root.resolve().name, *folders))][1:]
-            kept = [name for name in names if name.lower() not in _PLAIN_FOLDERS]
-            films[path] = kept if kept or len(folders) != 1 else _own_class(folders[0])
+            names = [n for depth, n in enumerate(folders, 1) if not is_copy(folders[:depth])]
+            films[path] = [name for name in names if name.lower() not in _PLAIN_FOLDERS]
 
     inner = [names for names in films.values() if names]
     shared = len(os.path.commonprefix(inner)) if inner else 0
@@ -53,9 +52,12 @@ def read_class_folders(root: Path) -> Collection:
     return Collection(cases, skipped)
 
 
-def _own_class(folder: str) -> list[str]:
-    """A class folder may share its parent's name, as in `pneumonia/pneumonia`."""
-    return [] if folder.lower() in _PLAIN_FOLDERS else [folder]
+def _is_second_copy(folder: Path) -> bool:
+    """An archive unpacked inside itself repeats its parent's name and folders."""
+    if folder.name != folder.parent.name:
+        return False
+    inside = [path.name for path in folder.iterdir() if path.is_dir()]
+    return bool(inside) and all((folder.parent / name).is_dir() for name in inside)
 
 
 def _may_be_film(path: Path) -> bool:

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from pneumokit.evaluation.intervals import Estimate, widened
+from pneumokit.evaluation.intervals import wilson
 from pneumokit.evaluation.metrics import CALIBRATION_BINS, Scores
 
 Curves = Mapping[str, tuple[NDArray[np.bool_], NDArray[np.float64], NDArray[np.bool_]]]
@@ -127,18 +127,9 @@ def _calibration(axes: Axes, curves: Curves) -> None:
         bins = np.minimum((probability * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
         members = [bins == index for index in np.unique(bins)]
         said, seen = ([float(v[m].mean()) for m in members] for v in (probability, actual))
-        ends: Any = [
-            widened(Estimate(value=s, low=s, high=s), m.sum())
-            for s, m in zip(seen, members, strict=True)
-        ]
+        ends = [wilson(share, int(m.sum())) for share, m in zip(seen, members, strict=True)]
         (line,) = axes.plot(said, seen, marker="o", markersize=4)
-        axes.vlines(
-            said,
-            [e["low"] for e in ends],
-            [e["high"] for e in ends],
-            color=line.get_color(),
-            alpha=0.3,
-        )
+        axes.vlines(said, *np.transpose(ends), color=line.get_color(), alpha=0.3)
     _finish(axes, list(curves), "Predicted probability", "Observed share", "upper left")
     axes.plot([0, 1], [0, 1], **_CHANCE)
 

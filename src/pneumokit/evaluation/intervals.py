@@ -51,19 +51,33 @@ def percentile_estimate(values: Values) -> Estimate:
     return Estimate(value=value, low=min(low, value), high=max(high, value))
 
 
-def widened(estimate: Estimate, count: int) -> Estimate:
-    """At least Wilson's interval for `count` trials. Resampling alone is too sure near 0 and 1."""
+def wilson(share: float, trials: float) -> tuple[float, float]:
+    """Wilson's 95% interval for a proportion."""
+    spread = _Z**2 / trials
+    centre = (share + spread / 2) / (1 + spread)
+    half = (spread * share * (1 - share) + spread**2 / 4) ** 0.5 / (1 + spread)
+    return max(0, min(share, centre - half)), min(1, max(share, centre + half))
+
+
+def widened(values: Values, trials: int, *, bounded: bool = True) -> Estimate:
+    """The percentile interval, which is too short towards the middle of the scale, made longer.
+
+    A `bounded` metric gets at least Wilson's interval for as many trials as would vary as the
+    resamples do, or for `trials` if those are fewer. Any other gets a normal one on a log scale.
+    """
+    estimate = percentile_estimate(values)
     value, low, high = estimate["value"], estimate["low"], estimate["high"]
-    if value is None or low is None or high is None or not count or not 0 <= value <= 1:
+    if value is None or low is None or high is None or value < 0:
         return estimate
-    spread = _Z**2 / count
-    centre = (value + spread / 2) / (1 + spread)
-    half = (spread * value * (1 - value) + spread**2 / 4) ** 0.5 / (1 + spread)
-    return Estimate(
-        value=value,
-        low=max(min(low, centre - half), min(low, 0)),
-        high=min(1, max(high, centre + half)),
-    )
+    variance = float(np.nanvar(values))
+    if bounded:
+        value = min(value, 1)
+        effective = value * (1 - value) / variance if 0 < value < 1 and variance > 1e-18 else trials
+        bottom, top = wilson(value, min(effective, trials) or effective or 1)
+    else:
+        factor = np.exp(min(_Z * variance**0.5 / (value or 1), 10))
+        bottom, top = value / factor, value * factor
+    return Estimate(value=value, low=float(min(low, bottom)), high=float(max(high, top)))
 
 
 def shares(
@@ -72,7 +86,7 @@ def shares(
     """For each pair (hits, among), the share of those films that are hits."""
     blocks = [[scores.share(block, *pair) for pair in asked] for block in draws(scores)]
     return [
-        widened(percentile_estimate(np.concatenate(values)), _patients(scores, among, hits))
+        widened(np.concatenate(values), _patients(scores, among, hits))
         for values, (hits, among) in zip(zip(*blocks, strict=True), asked, strict=True)
     ]
 
@@ -91,8 +105,8 @@ def estimate_metrics(scores: Scores) -> tuple[dict[str, Estimate], list[dict[str
         trials = _trials(scores, target)
         estimates = {}
         for name in blocks[0][place]:
-            estimate = percentile_estimate(np.concatenate([block[place][name] for block in blocks]))
-            estimates[name] = widened(estimate, trials(name, estimate))
+            values = np.concatenate([block[place][name] for block in blocks])
+            estimates[name] = widened(values, trials(name, values), bounded=name != "loss")
         all_gaps = np.concatenate([block[place] for block in gaps], axis=1)
         results.append(estimates | {"calibration_error": _calibration_estimate(all_gaps)})
     return results[-1], results[:-1]
@@ -114,7 +128,7 @@ def _patients(scores: Scores, among: NDArray[np.bool_], hits: NDArray[np.bool_])
     return len(np.unique(scores.patients[among])) if uniform else int(among.sum())
 
 
-def _trials(scores: Scores, index: int | None) -> Callable[[str, Estimate], int]:
+def _trials(scores: Scores, index: int | None) -> Callable[[str, Values], int]:
     right = scores.truth == scores.called
     pools = {"accuracy": np.ones_like(right)}
     if index is not None:
@@ -125,14 +139,12 @@ def _trials(scores: Scores, index: int | None) -> Callable[[str, Estimate], int]
         len(np.unique(scores.patients[scores.truth == c])) for c in np.unique(scores.truth)
     )
 
-    def trials(name: str, estimate: Estimate) -> int:
+    def trials(name: str, values: Values) -> int:
         if name in pools:
             return _patients(scores, pools[name], right)
-        if name in ("loss", "brier"):
-            return 0
-        # The rest are no proportions. Near their ceiling the resamples hardly vary, so they are
-        # held to what the rarest class can show.
-        near_ceiling = (1 - (estimate["value"] or 0)) * rarest < 1
-        return rarest if near_ceiling or estimate["low"] == estimate["high"] else 0
+        # The rest are no proportions. Where the resamples hardly vary, as at a perfect score, they
+        # are held to what the rarest class can show.
+        still = not np.nanmax(np.abs(values - values[0]), initial=0) > 1e-9
+        return rarest if still or (name != "brier" and (1 - values[0]) * rarest < 0.05) else 0
 
     return trials

@@ -33,7 +33,9 @@ def _busy_span(lines: Grey) -> tuple[int, int]:
     columns = np.linspace(0, length - 1, _SAMPLES_A_LINE).astype(np.intp)
     samples = np.sort(lines[:, columns].astype(np.float32), axis=1)
     low, high = samples[:, 2], samples[:, -3]
-    busy = high - low > _FLAT * (high.max() - low.min())
+    # Capped, because a label burned into a deep image can be far brighter than any anatomy.
+    grey_range = min(high.max() - low.min(), 6 * np.sort(high - low)[count * 7 // 10] or np.inf)
+    busy = high - low > _FLAT * grey_range
     edges = np.flatnonzero(np.diff(busy, prepend=False, append=False))
     starts, ends = edges[::2], edges[1::2]
     if not len(starts):

@@ -86,7 +86,8 @@ def _through_table(values: Values, source: Dataset) -> NDArray[Any] | None:
     try:
         entries, first, _ = source.VOILUTSequence[0].LUTDescriptor
         # pydicom indexes an 8-bit table with 8-bit numbers, so give it a 16-bit one.
-        table = Dataset(source.VOILUTSequence[0].copy())
+        table = Dataset()
+        table.add(source.VOILUTSequence[0]["LUTData"])
         table.add_new("LUTDescriptor", "US" if first >= 0 else "SS", [entries, first, 16])
         holder = Dataset()
         holder.set_original_encoding(False, source.original_encoding[1] is not False)

@@ -81,7 +81,8 @@ def _compress(films: Tensor, step: Tensor) -> Tensor:
     basis = torch.block_diag(*[block] * (size // 8), torch.eye(size % 8, device=films.device))
     frequency = torch.arange(size, device=films.device) % 8
     steps = step * (1 + (frequency[:, None] + frequency) ** 2 / 16) + 1e-6
-    return basis.T @ ((basis @ films @ basis.T / steps).round() * steps) @ basis
+    damaged: Tensor = basis.T @ ((basis @ films @ basis.T / steps).round() * steps) @ basis
+    return damaged
 
 
 def _burn_text(films: Tensor, share: float) -> Tensor:

@@ -65,7 +65,7 @@ def feature_map(backbone: Any, films: Tensor) -> Tensor:
     features: Tensor = backbone.forward_features(films)
     if features.ndim == 3:  # A transformer's tokens, with its class tokens first.
         side = math.isqrt(features.shape[1] - getattr(backbone, "num_prefix_tokens", 0))
-        return features[:, -(side**2) :].transpose(1, 2).unflatten(2, (side, side))
+        return torch.unflatten(features[:, -(side**2) :].transpose(1, 2), 2, (side, side))
     if getattr(backbone, "output_fmt", "") == "NHWC":
         return features.permute(0, 3, 1, 2)
     return features
@@ -80,10 +80,10 @@ def take_dense_layers(backbone: Any) -> tuple[int, list[nn.Linear]]:
     if not isinstance(backbone, timm.models.VGG):
         return 1, []
     layers = []
-    for convolution in (backbone.pre_logits.fc1, backbone.pre_logits.fc2):
-        weight = convolution.weight.detach().flatten(1)
+    for convolution in map(backbone.get_submodule, ("pre_logits.fc1", "pre_logits.fc2")):
+        weight = convolution.get_parameter("weight").detach().flatten(1)
         layers.append(nn.Linear(weight.shape[1], weight.shape[0], device="meta"))
-        layers[-1].weight, layers[-1].bias = nn.Parameter(weight), convolution.bias  # type: ignore[assignment]
+        layers[-1].weight, layers[-1].bias = nn.Parameter(weight), convolution.get_parameter("bias")
     del backbone.pre_logits
     return 7, layers
 

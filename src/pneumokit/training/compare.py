@@ -57,7 +57,7 @@ def compare(
     collection = load_cases(data, label_map=label_map, columns=columns, positive=positive)
     classes = choose_classes(collection.cases, positive)
     protocol = {key: getattr(first, key) for key in PROTOCOL_KEYS}
-    plan = {
+    plan: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "data_digest": cases_digest(collection.cases, classes),
     }

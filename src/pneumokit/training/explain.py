@@ -141,7 +141,7 @@ def _triples(
 def _grids(
     explainer: Explainer, predictions: Iterator[Prediction], wanted: list[str], out: Path
 ) -> Iterator[Explanation]:
-    rows, page = [], 1  # type: ignore[var-annotated]
+    rows, page = [], 1
     for prediction in predictions:
         if not (prediction.path and prediction.label):
             yield Explanation(prediction)

@@ -28,7 +28,8 @@ def export(network: Network, films: Tensor) -> bytes:
     network.eval().to(memory_format=torch.contiguous_format)
     with torch.no_grad():
         expected = network(films)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(chatty).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             network,

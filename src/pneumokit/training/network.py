@@ -101,20 +101,20 @@ class Network(nn.Module):
             *(layer.get_parameter("weight") for layer in self.hidden),
             self.classifier.weight,
         ]
-        # Grad-CAM wants one number a channel, so the first layer's cells are summed beforehand.
-        sizes = [f.shape[1] * side**2 for f, side in zip(features, self.grids, strict=True)]
-        parts = zip(weights[0].split(sizes, dim=1), features, strict=True)
-        weights[0] = torch.cat(
-            [w.unflatten(1, (f.shape[1], -1)).sum(dim=2) for w, f in parts], dim=1
-        )
-        gradient = weights.pop()[None]
-        for output in reversed(outputs):
-            gradient = (gradient * (output > 0)[:, None]) @ weights.pop()
-        slopes = gradient.split([found.shape[1] for found in features], dim=2)
-        maps = [
-            (s @ f.flatten(2)).unflatten(2, f.shape[2:])
-            for s, f in zip(slopes, features, strict=True)
-        ]
+        first, start = weights.pop(0), 0
+        gradient = None
+        if outputs:
+            gradient = weights.pop()[None] * (outputs[-1] > 0)[:, None]
+            for output in reversed(outputs[:-1]):
+                gradient = (gradient @ weights.pop()) * (output > 0)[:, None]
+        maps = []
+        for found, side in zip(features, self.grids, strict=True):
+            end = start + found.shape[1] * side**2
+            # Grad-CAM wants one slope a channel, so each channel's cells are summed.
+            slopes = first[:, start:end].unflatten(1, (found.shape[1], -1)).sum(dim=2)
+            slopes = slopes if gradient is None else gradient @ slopes
+            maps.append((slopes @ found.flatten(2)).unflatten(2, found.shape[2:]))
+            start = end
         if len(maps) == 2:
             coarse, fine = sorted(maps, key=lambda found: found.shape[2])
             maps = [fine + functional.interpolate(coarse, size=fine.shape[2:], mode="bilinear")]

@@ -22,7 +22,7 @@ _SIZE = 224
 def top_up(cases: Sequence[Case], folder: Path, seed: int) -> list[Case]:
     """Write copies to `folder` until the classes are even. Each keeps its source's patient."""
     counts = Counter(case.label for case in cases)
-    sources = []
+    sources: list[Case] = []
     for label, count in sorted(counts.items()):
         own = [case for case in cases if case.label == label]
         order = np.random.default_rng(seed).permutation(count)
