@@ -14,10 +14,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+import pydicom
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageOps
 
 from pneumokit.datasets.cases import Case
 from pneumokit.datasets.loading import load_cases
+from pneumokit.imaging.preprocessing import stretch
 
 SIDE = 224
 random = np.random.default_rng(0)
@@ -122,6 +124,22 @@ DECOYS: list[tuple[str, Callable[[Image.Image], Image.Image], int]] = [
 ]
 
 
+def coronal_slices(series: Path, count: int) -> Iterator[Image.Image]:
+    """Cuts from front to back in a lung window, which have a chest film's very outline."""
+    slices = sorted(
+        map(pydicom.dcmread, series.iterdir()), key=lambda s: -s.ImagePositionPatient[2]
+    )
+    volume = np.array([s.pixel_array * s.RescaleSlope + s.RescaleIntercept for s in slices])
+    for _ in range(count):
+        cut = volume[:, int(random.uniform(0.35, 0.7) * volume.shape[1])]
+        low, high = random.uniform(-1400, -1000), random.uniform(100, 500)
+        image = Image.fromarray(stretch(cut, low, high)).resize(
+            (SIDE, SIDE), Image.Resampling.BICUBIC
+        )
+        margin = random.uniform(0.05, 0.18)
+        yield part(image, margin, 0, 1 - 2 * margin, 1)
+
+
 def sample(cases: list[Case], count: int) -> list[Case]:
     return [cases[index] for index in random.permutation(len(cases))[:count]]
 
@@ -148,8 +166,10 @@ def rows(data: Path, left_out: list[str]) -> Iterator[Row]:
     yield from ((case.path, "CT", case.patient, "train") for case in sample(slices, 200))
     for case in cohen:
         if (label := kind.get(case.columns["view"], "CT")) != "frontal":
-            for _ in range(24 if label == "lateral" else 6):
+            for _ in range({"lateral": 24, "coronal": 40}.get(case.columns["view"], 4)):
                 yield cropped(opened(case), 0.75), label, case.patient, "train"
+    for series in sorted(path for path in (data / "ct_series").iterdir() if path.is_dir()):
+        yield from ((image, "CT", series.name, "train") for image in coronal_slices(series, 80))
     for case in load_cases(data / "not_chest").cases:
         if case.label not in left_out:
             patient = f"{case.label}-{case.path.stem}"

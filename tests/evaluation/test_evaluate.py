@@ -13,6 +13,7 @@ from making import chest, save, texture, write_table
 from sklearn.metrics import roc_auc_score
 
 import pneumokit
+from pneumokit.datasets.loading import load_cases
 from pneumokit.errors import UsageError
 from pneumokit.imaging.reader import read_scan
 
@@ -43,7 +44,15 @@ def test_the_files_agree_with_each_other_and_with_predict(finished_run, unseen, 
     assert metrics["predictive_values"][0]["positive"]["value"] == pytest.approx(
         found / (found + alarms)
     )
-    assert metrics["heat_map"]["hits"]["value"] > metrics["heat_map"]["fixed_point_hits"]["value"]
+    boxes = {str(case.path): case.boxes[0] for case in load_cases(unseen).cases if case.boxes}
+    offsets = [
+        np.subtract([int(r["peak x"]), int(r["peak y"])], boxes[r["path"]][:2])
+        for r in rows
+        if r["path"] in boxes
+    ]
+    assert metrics["heat_map"]["hits"]["value"] == np.mean(
+        [min(o) >= 0 and max(o) <= 28 for o in offsets]
+    )
     assert not kinds(metrics) & {"training_overlap", "training_overlap_unchecked"}
     for name in ("roc", "confusion", "precision-recall", "calibration"):
         assert ElementTree.parse(tmp_path / "figures" / f"{name}.svg").getroot().tag.endswith("svg")

@@ -45,6 +45,13 @@ def test_a_run_learns_and_leaves_its_files(finished_run):
     assert sorted(map(len, sides.values())) == [1] * 80
 
 
+def test_boxes_teach_a_map_that_beats_the_best_fixed_point(spotted, unseen, tmp_path):
+    settings = QUICK | {"backbone": "small-narrow", "epochs": 12, "augment.text": 0}
+    model = pneumokit.train(spotted, tmp_path / "run", settings=settings).model
+    found = pneumokit.evaluate(unseen, tmp_path / "out", model=model)["heat_map"]
+    assert found["hits"]["value"] > 0.9 > found["fixed_point_hits"]["high"]
+
+
 def test_a_finished_run_is_never_overwritten(finished_run, spotted):
     before = {path: path.stat().st_mtime_ns for path in finished_run.folder.rglob("*")}
     with pytest.raises(UsageError, match="finished run"):

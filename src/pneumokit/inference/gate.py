@@ -39,10 +39,10 @@ def refusal(scan: Scan, film: Film) -> str | None:
         return reason
     if scan.frames > 1:
         return f"the file has {scan.frames} frames, and a chest film has one"
-    gate = _gate()
     width, height = film.area[2:]
-    if min(width, height) < gate.card.image_size / 2:
+    if min(width, height) < len(film.pixels) / 2:
         return f"at {width:.0f} x {height:.0f} pixels, the image is too small to judge"
+    gate = _gate()
     size = gate.card.image_size
     looks = appearance(gate, film if len(film.pixels) >= size else prepare(scan, size))
     if looks.pop(FRONTAL) >= SURE_ENOUGH:
