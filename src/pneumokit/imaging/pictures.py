@@ -37,8 +37,8 @@ def read_picture(image: Image.Image, file: IO[bytes], detail: int | None) -> Sca
     check_shape(width, height)
     frames = _frames(image)
     check_shape(width, height, frames)
-    if _is_deep_colour(image):
-        return _read_deep_colour(image, file, detail, frames)
+    if _needs_imagecodecs(image):
+        return _read_deep(image, file, detail, frames)
     factor = shrink_factor(width, height, detail)
     image.draft("L", (math.ceil(width / factor), math.ceil(height / factor)))
     image.load()
@@ -75,20 +75,22 @@ def _frames(image: Image.Image) -> int:
     return count
 
 
-def _is_deep_colour(image: Image.Image) -> bool:
+def _needs_imagecodecs(image: Image.Image) -> bool:
+    """Pillow keeps only the high byte of 16-bit colour, and is slower on any 16-bit PNG."""
     deep = any(";16" in str(tile.args) for tile in getattr(image, "tile", [])[:1])
-    return deep and image.format in ("PNG", "TIFF") and image.mode not in _DEEP_MODES
+    colour_tiff = image.format == "TIFF" and image.mode not in _DEEP_MODES
+    return deep and (image.format == "PNG" or colour_tiff)
 
 
-def _read_deep_colour(image: Image.Image, file: IO[bytes], detail: int | None, frames: int) -> Scan:
-    """Pillow keeps only the high byte of these, which leaves a 12-bit film 16 greys."""
+def _read_deep(image: Image.Image, file: IO[bytes], detail: int | None, frames: int) -> Scan:
     import imagecodecs
 
-    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    # The base class's method, because the PNG plugin's decodes the whole image first.
+    orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
     file.seek(0)
     decode = imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode
     array: NDArray[Any] = decode(file.read())
-    if array.shape[0] <= 4 < array.shape[2]:
+    if array.ndim == 3 and array.shape[0] <= 4 < array.shape[2]:
         array = np.moveaxis(array, 0, 2)
     array = np.rot90(array, _TURNS.get(orientation, 0))
     array = array[:, ::-1] if orientation in _MIRRORED else array

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Protocol
 
+import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
@@ -77,8 +78,14 @@ def save_picture(folder: Path, scan: Scan, prediction: Prediction) -> Path:
     """Write an assessed film's picture."""
     path = picture_path(folder, scan, prediction.path)
     picture = with_caption(draw_overlay(scan, prediction.heat_map), prediction.headline())
-    picture.save(path, compress_level=1)
+    write_png(path, picture)
     return path
+
+
+def write_png(path: Path, picture: Image.Image) -> None:
+    """With one fixed filter, which takes half the time of Pillow's search for the best."""
+    encoded = imagecodecs.png_encode(np.asarray(picture), level=1, filter=imagecodecs.PNG.FILTER.UP)
+    path.write_bytes(encoded)
 
 
 def _tint(heat: NDArray[np.float32]) -> Image.Image:

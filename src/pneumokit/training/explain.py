@@ -17,7 +17,7 @@ from pneumokit.imaging.reader import read_scan
 from pneumokit.imaging.scan import Scan
 from pneumokit.inference.card import Calibration
 from pneumokit.inference.model import load_model
-from pneumokit.inference.overlay import picture_path
+from pneumokit.inference.overlay import picture_path, write_png
 from pneumokit.inference.prediction import Prediction
 from pneumokit.training.recipe_files import load_recipe
 
@@ -133,7 +133,7 @@ def _triples(
             views = explainer.views(scan)
             for view in (view for label in wanted or [prediction.label] for view in views[label]):
                 path = picture_path(out, scan, prediction.path, f"{view.label} {view.stage}")
-                side_by_side(scan, view).save(path, compress_level=1)
+                write_png(path, side_by_side(scan, view))
                 explanation.pictures.append(path)
         yield explanation
 
@@ -152,7 +152,7 @@ def _grids(
         rows += [grid_row(scan, Path(prediction.path).name, views[label]) for label in wanted]
         yield Explanation(prediction, [path])
         if len(rows) >= _ROWS_A_GRID:
-            sheet(rows).save(path, compress_level=1)
+            write_png(path, sheet(rows))
             rows, page = [], page + 1
     if rows:
-        sheet(rows).save(path, compress_level=1)
+        write_png(path, sheet(rows))
