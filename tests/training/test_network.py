@@ -11,6 +11,7 @@ from torch import nn
 
 from pneumokit.errors import MissingWeightsError, UsageError
 from pneumokit.training.grad_cam import grad_cams
+from pneumokit.training.idle_taps import guard_idle_taps
 from pneumokit.training.network import Network
 from pneumokit.training.recipe_files import load_recipe
 
@@ -130,6 +131,15 @@ def test_a_mistyped_backbone_and_too_small_an_input_are_explained():
         built("default", backbone="resnet_18")
     with pytest.raises(UsageError, match="image_size of 32"):
         built("mish-inceptionv3-standard", image_size=32)
+
+
+def test_taps_that_only_meet_padding_get_no_gradient_whatever_the_kernel_returns():
+    network = built("mish-mobilenetv2-multiscale", image_size=64)
+    widest = network.head[2][0].weight
+    widest.register_hook(lambda gradient: gradient + 1)
+    guard_idle_taps(network, 64)
+    network(BATCH[..., :64, :64])[0].sum().backward()
+    np.testing.assert_array_equal(widest.grad[0, 0] != 0, np.pad(np.ones((3, 3)), 1))
 
 
 def test_a_frozen_backbone_keeps_its_weights_and_statistics():

@@ -16,6 +16,7 @@ from pneumokit.training.augmentation import augment
 from pneumokit.training.depthwise import quick_depthwise
 from pneumokit.training.device import has_fast_bfloat16
 from pneumokit.training.examples import Examples
+from pneumokit.training.idle_taps import guard_idle_taps
 from pneumokit.training.losses import class_loss, class_weights, lesion_loss
 from pneumokit.training.network import Network
 from pneumokit.training.recipe import Recipe
@@ -40,6 +41,7 @@ def fit(
     # Whole batches only: batch normalisation can't learn from a last batch of one.
     batch_size = min(recipe.batch_size, max(2, len(training)))
     weights = class_weights(recipe, np.bincount(training.truth)).to(state.device)
+    guard_idle_taps(state.network, recipe.image_size)
     while not is_over(recipe, state.history):
         epoch = len(state.history)
         started = saved = time.monotonic()
