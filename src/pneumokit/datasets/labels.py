@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -19,7 +20,9 @@ _DOUBTFUL = re.compile(r"(uncertain|unsure|unknown|equivocal|indeterminate|maybe
 
 def label_key(label: str) -> str:
     """What two spellings of one label share."""
-    return re.sub(r"(?<=\w)[\s_-]+", " ", label.strip().casefold())
+    return re.sub(
+        r"(?<=\w)[\s_-]+", " ", unicodedata.normalize("NFKC", label).strip(" .").casefold()
+    )
 
 
 def is_normal(label: str) -> bool:

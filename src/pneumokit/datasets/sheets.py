@@ -100,4 +100,6 @@ def _cell_text(cell: object) -> str:
 
 
 def _cleaned(line: list[str]) -> list[str]:
-    return [from_text_cell(cell.replace("\xa0", " ").strip(" \t\r\n\ufeff\u200b")) for cell in line]
+    return [
+        from_text_cell(cell.replace("\xa0", " ").strip(" \0\t\r\n\ufeff\u200b")) for cell in line
+    ]

@@ -28,11 +28,15 @@ def column_values(cases: Sequence[Case], name: str) -> list[str]:
     cells = [c.columns.get(name, c.data_set if name == "data set" else "") for c in cases]
     distinct = [cell for cell in dict.fromkeys(cells) if cell]
     numbers = {cell: _years(cell) if name == "age" else _number(cell) for cell in distinct}
-    numeric = bool(distinct) and not any(map(math.isnan, numbers.values()))
+    numbers = {cell: number for cell, number in numbers.items() if not math.isnan(number)}
+    # A few stray words in a column of numbers count as unknown.
+    numeric = bool(numbers) and sum(c in numbers for c in cells) >= 0.75 * sum(map(bool, cells))
     if numeric and name == "age":
         shown = {c: next(band for top, band in _AGE_BANDS if n < top) for c, n in numbers.items()}
     elif numeric and len(distinct) > MOST_VALUES:
-        edges = np.unique(np.quantile([numbers[c] for c in cells if c], [0, 0.25, 0.5, 0.75, 1]))
+        edges = np.unique(
+            np.quantile([numbers[c] for c in cells if c in numbers], [0, 0.25, 0.5, 0.75, 1])
+        )
         places = np.searchsorted(edges[1:-1], list(numbers.values()), side="right")
         tops = edges[np.minimum(places + 1, len(edges) - 1)]
         shown = {
@@ -67,7 +71,11 @@ def chosen_divisions(cases: Sequence[Case], wanted: Sequence[str]) -> dict[str, 
 
 
 def _number(cell: str) -> float:
-    return float(cell.replace(",", ".")) if re.fullmatch(r"-?\d+([.,]\d+)?", cell) else math.nan
+    return (
+        float(cell.replace(",", "."))
+        if re.fullmatch(r"-?\d+([.,]\d+)?([eE][-+]?\d\d?)?", cell)
+        else math.nan
+    )
 
 
 def _years(cell: str) -> float:

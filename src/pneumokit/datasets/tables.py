@@ -22,7 +22,7 @@ from pneumokit.datasets.sheets import column_key, read_sheet
 from pneumokit.errors import UnreadableError, UsageError
 from pneumokit.imaging.preprocessing import Box
 
-_BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "-", "\u2013", "\u2014")
+_BLANK = re.compile(r"n/?a|nan|null|[-\u2013\u2014]|#(n/a|name\?|[a-z/0]+!)", re.IGNORECASE)
 
 
 def read_table(table: Path, columns: Mapping[str, str], positive: str | None) -> Collection:
@@ -39,13 +39,15 @@ def read_table(table: Path, columns: Mapping[str, str], positive: str | None) ->
     cases: dict[Path, Case] = {}
     skipped = []
     for line, cells in sheet.rows.items():
-        cells = ["" if cell.lower() in _BLANKS else cell for cell in cells]
+        cells = ["" if _BLANK.fullmatch(cell) else cell for cell in cells]
         row = {role: cells[index] for role, index in roles.items()}
         where = f"{table}, line {line}"
         if "finding" in row:
             label = _finding(row["finding"], str(positive), where)
+        elif is_rsna and row["label"]:
+            label = _finding(row["label"], "pneumonia", where)
         else:
-            label = _finding(row["label"], "pneumonia", where) if is_rsna else _whole(row["label"])
+            label = _whole(row["label"])
         if not label or not row["path"]:
             skipped.append(Skipped(row["path"] or where, "no label" if row["path"] else "no path"))
             continue
