@@ -37,6 +37,21 @@ def test_paths_bytes_arrays_and_data_sets_agree(bundled, tmp_path):
     assert sum(predictions[0].probabilities.values()) == pytest.approx(1)
 
 
+def test_a_large_film_scores_the_same_in_every_lossless_form(bundled, tmp_path):
+    film = np.asarray(Image.fromarray(chest()).resize((1843, 2011)))
+    sources = [
+        film,
+        save(tmp_path / "a.png", film),
+        save(tmp_path / "b.png", film.astype("u2") * 16),
+        dicom(255 - film, "MONOCHROME1"),
+    ]
+    assert np.ptp([chance(prediction) for prediction in bundled.predict(sources)]) < 0.002
+    assert (
+        np.ptp([chance(bundled.predict(SAMPLES / f"RG1_{form}.dcm")) for form in ("UNCR", "J2KR")])
+        < 0.01
+    )
+
+
 def test_the_peak_is_in_the_source_images_pixels(bundled):
     x, y = bundled.predict(chest()).peak
     assert bundled.predict(np.pad(chest(), ((0, 100), (200, 0)))).peak == pytest.approx(

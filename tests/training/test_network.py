@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+import torchvision
 from making import chest
 from PIL import Image
 from pytorch_grad_cam import GradCAM
@@ -82,6 +83,27 @@ def test_maps_change_when_the_weights_are_randomised():
     before = grad_cams(network, FILM)[1]
     network.backbone.load_state_dict(built("ipef-resnet18-transfer", seed=1).backbone.state_dict())
     assert correlation(before, grad_cams(network, FILM)[1]) < 0.6
+
+
+@pytest.mark.parametrize("name", ["alexnet", "googlenet"])
+def test_torchvisions_weights_give_torchvisions_features(name, tmp_path):
+    options = {"transform_input": True, "init_weights": True} if name == "googlenet" else {}
+    reference = torchvision.models.get_model(name, **options).eval()
+    save_file(reference.state_dict(), tmp_path / "w.safetensors")
+    network = built(
+        f"ipef-{name}-transfer", pretrained=True, weights=str(tmp_path / "w.safetensors")
+    )
+    expected = []
+    reference.avgpool.register_forward_pre_hook(lambda _, inputs: expected.extend(inputs))
+    reference(
+        torchvision.transforms.functional.normalize(
+            BATCH.expand(1, 3, -1, -1) / 255, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+        )
+    )
+    assert (
+        correlation(network.features(BATCH)[0].detach().double(), expected[0].detach().double())
+        > 0.99999
+    )
 
 
 def test_vggs_dense_layers_are_its_own(tmp_path):

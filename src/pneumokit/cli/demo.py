@@ -27,5 +27,6 @@ def demo(
     say(f"Result:   {prediction.headline()}")
     say(f"Picture:  {prediction.picture}")
     say()
+    say("This film comes with no diagnosis. Other opacities, such as masses, raise the score too.")
     say(NOTICE)
     say("Score your own films with: pneumokit predict FILE_OR_FOLDER --heatmaps pictures")

@@ -44,17 +44,27 @@ def to_grey(array: NDArray[Any], detail: int | None) -> Grey:
 
 
 def shrink_factor(width: int, height: int, detail: int | None) -> int:
-    """The largest whole factor that leaves the shorter side at least `detail` long."""
-    return 1 if detail is None else max(1, min(width, height) // detail)
+    """The largest power of two that leaves the shorter side at least `detail` long.
+
+    JPEG and JPEG 2000 shrink only so as they decode. Every format does the same, because even a
+    fraction of a pixel between two of them shows in the probability.
+    """
+    return 1 if detail is None else 1 << max(0, (min(width, height) // detail).bit_length() - 1)
 
 
 def shrink(array: NDArray[Any], detail: int | None) -> Grey:
-    """Average square blocks of pixels. A last, partial block is dropped."""
+    """Average square blocks of pixels, the last, partial ones included."""
     factor = shrink_factor(array.shape[1], array.shape[0], detail)
     if factor == 1:
         return array if array.dtype == np.uint8 else array.astype(np.float32)
-    rows, columns = array.shape[0] // factor, array.shape[1] // factor
-    whole = array[: rows * factor, : columns * factor]
-    bands = whole.reshape(rows, factor, *whole.shape[1:]).sum(axis=1, dtype=np.float32)
-    blocks: NDArray[np.float32] = np.add.reduce([bands[:, i::factor] for i in range(factor)])
-    return blocks / np.float32(factor**2)
+    return _band_means(_band_means(array, factor).swapaxes(0, 1), factor).swapaxes(0, 1)
+
+
+def _band_means(array: NDArray[Any], factor: int) -> NDArray[np.float32]:
+    sums = array[::factor].astype(np.float32)
+    for offset in range(1, factor):
+        lines = array[offset::factor]
+        sums[: len(lines)] += lines
+    sums[:-1] /= factor
+    sums[-1] /= len(array) - factor * (len(sums) - 1)
+    return sums

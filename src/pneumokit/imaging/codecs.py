@@ -82,7 +82,13 @@ def coarse_jpeg_2000(frame: bytes, dataset: Dataset, detail: int | None) -> NDAr
         return None
     stream: dict[str, Any] = get_j2k_parameters(frame)
     plain = dataset.SamplesPerPixel == 1 and not dataset.PixelRepresentation
-    if not plain or stream.get("is_signed", True) or stream["precision"] > 16:
+    # Padding values must be seen whole, before they are blended with their neighbours.
+    if (
+        not plain
+        or "PixelPaddingValue" in dataset
+        or stream.get("is_signed", True)
+        or stream["precision"] > 16
+    ):
         return None
     image: Any = Image.open(BytesIO(frame), formats=["JPEG2000"])
     image.reduce = levels
@@ -92,8 +98,12 @@ def coarse_jpeg_2000(frame: bytes, dataset: Dataset, detail: int | None) -> NDAr
         pixels = np.asarray(image)
     except OSError:  # The stream has fewer levels.
         return None
-    coarse: NDArray[Any] = pixels >> (8 * pixels.itemsize - stream["precision"])
-    return coarse
+    coarse = (pixels >> (8 * pixels.itemsize - stream["precision"])).astype(np.float32)
+    # A wavelet's samples sit on each block's first pixel. Move them to the blocks' centres.
+    onward = (1 - 2**-levels) / 2
+    coarse[:-1] += onward * (coarse[1:] - coarse[:-1])
+    coarse[:, :-1] += onward * (coarse[:, 1:] - coarse[:, :-1])
+    return np.asarray(coarse)
 
 
 for _syntax in DECODER_DEPENDENCIES:

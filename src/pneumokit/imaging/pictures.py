@@ -1,6 +1,5 @@
 """JPEG, PNG, TIFF and the other ordinary picture formats."""
 
-import math
 from typing import IO, Any
 
 import numpy as np
@@ -40,7 +39,7 @@ def read_picture(image: Image.Image, file: IO[bytes], detail: int | None) -> Sca
     if _needs_imagecodecs(image):
         return _read_deep(image, file, detail, frames)
     factor = shrink_factor(width, height, detail)
-    image.draft("L", (math.ceil(width / factor), math.ceil(height / factor)))
+    image.draft("L", (width // factor, height // factor))
     image.load()
     if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
         width, height = height, width
@@ -60,8 +59,7 @@ def grey_pixels(image: Image.Image, detail: int | None) -> Grey:
     if image.has_transparency_data:
         black = Image.new("RGBA", image.size, "black")
         image = Image.alpha_composite(black, image.convert("RGBA"))
-    grey = image if image.mode == "L" else image.convert("L")
-    return np.asarray(grey.reduce(shrink_factor(*grey.size, detail)))
+    return to_grey(np.asarray(image if image.mode == "L" else image.convert("L")), detail)
 
 
 def _frames(image: Image.Image) -> int:

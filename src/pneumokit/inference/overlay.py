@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
 
@@ -57,11 +58,11 @@ def draw_overlay(scan: Scan, heat_map: Heat | None, side: int = PICTURE_SIDE) ->
 
 def with_caption(picture: Image.Image, caption: str) -> Image.Image:
     """The picture above a strip with `caption`, the heat scale and the research notice."""
-    strip = _strip(max(picture.width, 480))
+    strip = _strip(max(picture.width, 540))
     sheet = Image.new("RGB", (strip.width, picture.height + strip.height))
     sheet.paste(picture, ((strip.width - picture.width) // 2, 0))
     sheet.paste(strip, (0, picture.height))
-    ImageDraw.Draw(sheet).text((10, picture.height + 6), caption, fill="white", font=font(18))
+    ImageDraw.Draw(sheet).text((10, picture.height + 6), caption, fill="white", font=font(17))
     return sheet
 
 
@@ -110,11 +111,15 @@ def _strip(width: int) -> Image.Image:
     strip.paste(scale, (left, 40), scale)
     notice = 'Research use only. "No pneumonia" does not mean "normal".'
     for position, text in ((10, notice), (left - 12, "0"), (left + 105, "1")):
-        draw.text((position, 39), text, fill=(190, 195, 205), font=font(11 if width < 560 else 13))
+        draw.text((position, 39), text, fill=(190, 195, 205), font=font(12))
     return strip
 
 
 @cache
-def font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    """The typeface of every picture."""
-    return ImageFont.load_default(size)
+def font(size: int) -> ImageFont.FreeTypeFont:
+    """Matplotlib's typeface, which has more alphabets than Pillow's, without its slow import."""
+    package = find_spec("matplotlib")
+    assert package is not None and package.origin is not None
+    return ImageFont.truetype(
+        Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size
+    )

@@ -62,7 +62,7 @@ def sheet(rows: Sequence[Sequence[tuple[Image.Image, str]]]) -> Image.Image:
         for across, (picture, caption) in enumerate(row):
             cell = Image.new("RGB", (width - _GAP, height), _BACKGROUND)
             cell.paste(picture, ((cell.width - picture.width) // 2, _CAPTION))
-            ImageDraw.Draw(cell).text((3, 5), caption, "white", font(13 if width < 300 else 15))
+            ImageDraw.Draw(cell).text((3, 5), caption, "white", font(12 if width < 300 else 15))
             page.paste(cell, (across * width, down * height))
     ImageDraw.Draw(page).text((3, page.height - 19), _FOOTNOTE, (190, 195, 205), font(12))
     return page
