@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -16,6 +17,7 @@ import pneumokit
 from pneumokit.datasets.loading import load_cases
 from pneumokit.errors import UsageError
 from pneumokit.imaging.reader import read_scan
+from pneumokit.inference.model_file import write_model_file
 
 
 def kinds(metrics):
@@ -80,6 +82,20 @@ def test_a_model_file_alone_says_that_overlap_was_not_checked(finished_run, unse
     assert "training_overlap_unchecked" in kinds(metrics)
     assert [model["model"]["name"] for model in metrics["models"]] == ["alone", "spots"]
     assert {(c["difference"]["value"], c["p_value"]) for c in metrics["comparisons"]} == {(0, 1)}
+
+
+def test_models_with_other_names_for_their_classes_are_compared_through_the_map(
+    finished_run, unseen, tmp_path
+):
+    card = replace(pneumokit.load_model(finished_run.model).card, classes=("NORMAL", "PNEUMONIA"))
+    write_model_file(tmp_path / "other.onnx", finished_run.model.read_bytes(), card)
+    models = [tmp_path / "other.onnx", finished_run.model]
+    with pytest.raises(UsageError, match="--map"):
+        pneumokit.evaluate(unseen, tmp_path / "out", model=models)
+    metrics = pneumokit.evaluate(
+        unseen, tmp_path / "out", model=models, label_map={"normal": "no pneumonia"}
+    )
+    assert metrics["models"][0]["confusion"] == metrics["models"][1]["confusion"]
 
 
 def test_refused_and_unreadable_films_are_counted_and_shown(tmp_path):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from pneumokit.datasets.audit import examine
 from pneumokit.datasets.cases import Skipped
 from pneumokit.datasets.findings import Finding, caveat_findings
-from pneumokit.datasets.labels import match_classes
+from pneumokit.datasets.labels import label_key, match_classes
 from pneumokit.datasets.loading import AnyPath, Data, load_cases
 from pneumokit.datasets.splits import select_split
 from pneumokit.datasets.subgroups import chosen_divisions
@@ -61,7 +61,7 @@ def evaluate(
     prevalences = list(prevalence) if isinstance(prevalence, Sequence) else [prevalence]
     if not all(0 < share < 1 for share in prevalences):
         raise UsageError(f"prevalence is {prevalences}; each must be between 0 and 1, as 0.05 is.")
-    models = _named_models(model)
+    models = _with_same_classes(_named_models(model), label_map or {})
     collection = load_cases(data, label_map=label_map, columns=columns, positive=positive)
     split, chosen = select_split(collection, split or ("test", "all"))
     cases = match_classes(chosen.cases, next(iter(models.values())).classes)
@@ -142,9 +142,26 @@ def _named_models(given: Model | AnyPath | Sequence[Model | AnyPath] | None) -> 
         name = path.parent.name if path.name == "model.onnx" else path.stem
         name = "bundled" if path.parent == BUNDLED else name
         models[f"{name} ({len(models) + 1})" if name in models else name] = model
-    if len(kinds := {model.classes for model in models.values()}) > 1:
-        raise UsageError(f"The models' classes differ: {sorted(kinds)}. Evaluate each by itself.")
     return models
+
+
+def _with_same_classes(models: dict[str, Model], label_map: Mapping[str, str]) -> dict[str, Model]:
+    """Where models name their classes differently, the label map applies to them too."""
+    kinds = {model.classes for model in models.values()}
+    if len(kinds) == 1:
+        return models
+    renamed = {label_key(old): new for old, new in label_map.items()}
+    mapped = [[renamed.get(label_key(name), name) for name in kind] for kind in kinds]
+    keys = {tuple(map(label_key, names)) for names in mapped}
+    if len(keys) > 1 or len(set(min(keys))) < len(min(keys)):
+        raise UsageError(
+            f"The models' classes differ: {sorted(kinds)}. Give them the same names with --map, "
+            "or evaluate each by itself."
+        )
+    return {
+        name: Model(replace(model.file, card=replace(model.card, classes=tuple(max(mapped)))))
+        for name, model in models.items()
+    }
 
 
 def _write_predictions(path: Path, scored: Scored, unreadable: Sequence[Skipped]) -> None:

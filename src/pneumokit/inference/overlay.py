@@ -118,8 +118,5 @@ def _strip(width: int) -> Image.Image:
 @cache
 def font(size: int) -> ImageFont.FreeTypeFont:
     """Matplotlib's typeface, which has more alphabets than Pillow's, without its slow import."""
-    package = find_spec("matplotlib")
-    assert package is not None and package.origin is not None
-    return ImageFont.truetype(
-        Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size
-    )
+    package = Path(str(getattr(find_spec("matplotlib"), "origin", ""))).parent
+    return ImageFont.truetype(package / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
