@@ -56,7 +56,7 @@ def test_the_files_agree_with_each_other_and_with_predict(finished_run, unseen, 
         [min(o) >= 0 and max(o) <= 28 for o in offsets]
     )
     assert not kinds(metrics) & {"training_overlap", "training_overlap_unchecked"}
-    for name in ("roc", "confusion", "precision-recall", "calibration"):
+    for name in ("roc", "confusion", "precision-recall", "calibration", "learning-loss"):
         assert ElementTree.parse(tmp_path / "figures" / f"{name}.svg").getroot().tag.endswith("svg")
 
 

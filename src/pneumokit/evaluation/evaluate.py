@@ -1,8 +1,9 @@
 """Scoring models on labelled films, and writing down everything a reviewer would ask."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -80,8 +81,9 @@ def evaluate(
     skipped = chosen.skipped + scored.films.unreadable
     for line in skipped_lines(skipped):
         log.info(line)
+    history = _history(next(iter(models.values())))
     return write_evaluation(
-        folder, scored, split, skipped, findings, by=by, prevalences=prevalences
+        folder, scored, split, skipped, findings, by=by, prevalences=prevalences, history=history
     )
 
 
@@ -97,7 +99,7 @@ def write_evaluation(
     history: Sequence[Mapping[str, float]] = (),
     grid: bytes | None = None,
 ) -> dict[str, Any]:
-    """The three files, for films that are already scored. A run adds `history` and `grid`."""
+    """The three files, for films that are already scored. `history` and `grid` come from a run."""
     unreadable = [item for item in skipped if item.failed]
     _write_predictions(folder / "predictions.csv", scored, unreadable)
     for name in scored.models:
@@ -130,6 +132,15 @@ def write_evaluation(
     write_json(folder / "metrics.json", metrics)
     write_report(folder, metrics, scored, findings, grid)
     return metrics
+
+
+def _history(model: Model) -> list[dict[str, float]]:
+    """The learning curves in the run folder that holds a model, if it is in one."""
+    with suppress(OSError, ValueError, KeyError):
+        record = json.loads(model.file.path.with_name("run.json").read_text())
+        if record["run_id"] == model.card.run_id:
+            return list(record["history"])
+    return []
 
 
 def _named_models(given: Model | AnyPath | Sequence[Model | AnyPath] | None) -> dict[str, Model]:

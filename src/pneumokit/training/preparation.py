@@ -113,7 +113,9 @@ def _first_pass(
         f for f in examine(films, copies, collection.skipped).findings if f.severity != "leak"
     ]
     if leaked:
-        message = f"{len(leaked)} films were left out: their patient or a copy is in a later split."
+        message = (
+            f"Films left out, since their patient or a copy is in a later split: {len(leaked)}."
+        )
         advice = "Nothing more is needed for this run. `pneumokit audit` shows each pair."
         findings.insert(0, Finding("leak_removed", "warning", message, advice, leaked))
     splits = np.array([case.split for case in cases])
