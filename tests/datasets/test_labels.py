@@ -22,6 +22,10 @@ def test_the_positive_class_is_the_one_not_named_like_normal(negative):
     assert choose_classes(cases("Abnormal", negative), None) == (negative, "Abnormal")
 
 
+def test_of_more_classes_the_truly_normal_one_is_first():
+    assert choose_classes(cases("covid", "non-covid", "normal"), None)[0] == "normal"
+
+
 def test_two_findings_need_the_positive_one_named():
     with pytest.raises(UsageError, match="--positive"):
         choose_classes(cases("bacterial", "viral"), None)

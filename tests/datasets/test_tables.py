@@ -66,13 +66,14 @@ def test_other_column_names_are_listed_and_then_named_by_option(folder):
     assert understood(folder / "t.csv", columns={"path": "bild", "label": "Befund"}) == EXPECTED
 
 
-def test_a_missing_film_is_named_and_never_replaced_by_a_namesake(folder):
+@pytest.mark.parametrize("written", ["gone/b.png", "/gone/b.png", "C:\\gone\\b.png"])
+def test_a_missing_film_is_named_and_never_replaced_by_a_namesake(folder, written):
     save(folder / "b.png", texture(1))
-    rows = [["path", "label"], ["films/a.png", "normal"], ["gone/b.png", "pneumonia"]]
+    rows = [["path", "label"], ["films/a.png", "normal"], [written, "pneumonia"]]
     collection = load_cases(write_table(folder / "t.csv", rows))
     assert [case.path.name for case in collection.cases] == ["a.png"]
     assert [(item.failed, item.path) for item in collection.skipped] == [
-        (True, str(folder / "gone/b.png"))
+        (True, str(folder / written))
     ]
 
 

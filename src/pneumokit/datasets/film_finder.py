@@ -22,6 +22,8 @@ class FilmFinder:
         direct = self._folder / written.replace("\\", "/")
         if os.path.exists(direct):  # noqa: PTH110 (Path.exists raises on an overlong name)
             return direct
+        if Path(written).is_absolute() and os.path.isdir(direct.parent):  # noqa: PTH112
+            raise UnreadableError("no such file")
         parts = _folded(PureWindowsPath(written).parts)
         candidates = self._by_name.get(parts[-1], []) if parts else []
         matches = [path for path in candidates if self._agrees(written, parts[:-1], path)]
@@ -38,7 +40,7 @@ class FilmFinder:
             return True
         # Written on another machine, or from above the table's folder as CheXpert's are.
         anchored = PureWindowsPath(written).root != ""
-        tail = found if anchored else (*_folded((self._folder.resolve().name,)), *found)
+        tail = found if anchored and found else (*_folded((self._folder.resolve().name,)), *found)
         return folders[len(folders) - len(tail) :] == tail
 
     @cached_property

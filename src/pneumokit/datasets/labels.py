@@ -88,7 +88,11 @@ def _parts(label: str, alone: set[str]) -> list[str]:
 
 def choose_classes(cases: Sequence[Case], positive: str | None) -> tuple[str, ...]:
     """A new model's classes. Of two, the positive one is last; of more, the normal one is first."""
-    labels = sorted({case.label for case in cases}, key=lambda name: (not is_normal(name), name))
+    # "non-COVID" is named like normal, but beside "normal" it is an illness.
+    labels = sorted(
+        {case.label for case in cases},
+        key=lambda name: (not is_normal(name), label_key(name).startswith(("non", "not")), name),
+    )
     if not 2 <= len(labels) <= MAX_CLASSES:
         raise UsageError(
             f"Training needs 2 to {MAX_CLASSES} classes; found {len(labels)}: {_listed(labels)}. "

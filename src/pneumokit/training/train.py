@@ -54,7 +54,9 @@ def train(
     was stopped goes on under its own recipe.
     """
     run = read_run_folder(Path(out), resume=resume)
-    chosen = _settled_recipe(run, recipe, settings)
+    chosen = _settled_recipe(
+        run, recipe or (run.recipe if resume and run.recipe.is_file() else "default"), settings
+    )
     if run.record.get("finished"):
         log.info("The run in %s is already finished.", run.path)
         return _result(run)
@@ -101,12 +103,10 @@ def _fit_and_finish(network: Network, recipe: Recipe, prepared: Prepared, run: R
     run.finish()
 
 
-def _settled_recipe(
-    run: RunFolder, recipe: AnyPath | None, settings: Mapping[str, Any] | None
-) -> Recipe:
+def _settled_recipe(run: RunFolder, recipe: AnyPath, settings: Mapping[str, Any] | None) -> Recipe:
+    asked = load_recipe(recipe, settings)
     if not run.record:
-        return load_recipe(recipe or "default", settings)
-    asked = load_recipe(recipe or run.recipe, settings)
+        return asked
     if changed := [key for key in differences(asked, load_recipe(run.recipe)) if key != "device"]:
         raise UsageError(
             f"The run in {run.path} began with another {', '.join(changed)}. Resume it without "
