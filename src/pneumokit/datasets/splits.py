@@ -1,7 +1,7 @@
 """Splitting by patient, so that no patient and no copy of a film is on two sides."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,12 @@ def patient_groups(cases: Sequence[Case], copies: Indexes | None = None) -> Inde
     if copies is not None:
         links += [(i, first.setdefault(("copy", group), i)) for i, group in enumerate(copies)]
     return linked_groups(len(cases), np.array(links, np.intp).reshape(-1, 2))
+
+
+def leaked_films(cases: Iterable[Case]) -> list[Skipped]:
+    """Each film, once, that was given the split `LEAKED`."""
+    paths = dict.fromkeys(str(case.path) for case in cases if case.split == LEAKED)
+    return [Skipped(path, "its patient or a copy is in a later split") for path in paths]
 
 
 def select_split(collection: Collection, wanted: str | Sequence[str]) -> tuple[str, Collection]:

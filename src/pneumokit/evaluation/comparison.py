@@ -3,6 +3,7 @@
 import csv
 import json
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -86,6 +87,7 @@ def write_comparison(
         "recipes": rows,
         "comparisons": compare_models(scores),
         "classes": list(classes),
+        "skipped": dict(Counter(item["reason"] for item in plan["skipped"])),
         "split": results[0]["split"],
         "films": {
             "total": sum(result["films"]["total"] for result in results),
@@ -96,12 +98,12 @@ def write_comparison(
     }
     write_json(folder / "metrics.json", metrics)
     _write_table(folder / "table.csv", rows)
-    caveats = [f for model in models.values() for f in caveat_findings(model.card.caveats)]
-    audit = [Finding(**found) for found in results[0]["findings"] if found["kind"] != "substitute"]
-    unique = {finding.message: finding for finding in caveats + audit}.values()
-    write_page(
-        folder, "comparison.html", draw_comparison(rows), m=metrics, findings=grouped(unique)
-    )
+    caveats = {
+        f.message: f for model in models.values() for f in caveat_findings(model.card.caveats)
+    }
+    audit = [Finding(**f) for f in results[0]["findings"] if f["message"] not in caveats]
+    findings = grouped([*caveats.values(), *audit])
+    write_page(folder, "comparison.html", draw_comparison(rows), m=metrics, findings=findings)
     return metrics
 
 

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from pneumokit.datasets.duplicates import copy_groups
 from pneumokit.datasets.labels import choose_classes
 from pneumokit.datasets.loading import AnyPath, Data, load_cases
 from pneumokit.datasets.split_table import cases_digest, write_split_table
+from pneumokit.datasets.splits import LEAKED, leaked_films
 from pneumokit.datasets.summary import skipped_lines
 from pneumokit.datasets.survey import survey
 from pneumokit.errors import MissingWeightsError, UsageError, needs_extra
@@ -71,8 +72,10 @@ def compare(
             groups = kept_together(films.cases, copy_groups(films.fingerprints), first)
             tables = plan_folds(films.cases, groups, first, folds=folds, leave_out=leave_out)
             for fold, cases in tables.items():
-                write_split_table(folder / "splits" / f"{fold}.csv", cases)
-            skipped = collection.skipped + films.unreadable
+                write_split_table(
+                    folder / "splits" / f"{fold}.csv", [c for c in cases if c.split != LEAKED]
+                )
+            skipped = collection.skipped + films.unreadable + leaked_films(chain(*tables.values()))
             stored = plan | {"tables": list(tables), "skipped": [asdict(item) for item in skipped]}
             write_json(folder / "comparison.json", stored)
             for line in skipped_lines(skipped):

@@ -7,7 +7,7 @@ import numpy as np
 
 from pneumokit.datasets.cases import Case
 from pneumokit.datasets.duplicates import Indexes
-from pneumokit.datasets.splits import LEAKED, deal_folds
+from pneumokit.datasets.splits import deal_folds
 from pneumokit.datasets.subgroups import chosen_divisions
 from pneumokit.errors import UsageError
 from pneumokit.training.protocol import split_films
@@ -24,7 +24,7 @@ def plan_folds(
 ) -> dict[str, list[Case]]:
     """Each fold's cases with their splits. Folds and sites leave a given test split untouched."""
     if folds is None and leave_out is None:
-        return {"holdout": _used(split_films(cases, groups, recipe))}
+        return {"holdout": split_films(cases, groups, recipe)}
     tested = np.isin(groups, groups[[case.split == "test" for case in cases]])
     cases = [case for case, untouched in zip(cases, tested, strict=True) if not untouched]
     groups = groups[~tested]
@@ -45,9 +45,5 @@ def plan_folds(
         marked = [
             replace(c, split=scored if out else "train") for c, out in zip(cases, held, strict=True)
         ]
-        plans[name] = _used(split_films(marked, groups, recipe))
+        plans[name] = split_films(marked, groups, recipe)
     return plans
-
-
-def _used(cases: list[Case]) -> list[Case]:
-    return [case for case in cases if case.split != LEAKED]

@@ -14,7 +14,7 @@ from pneumokit.datasets.cases import Case, Collection, Skipped
 from pneumokit.datasets.duplicates import copy_groups
 from pneumokit.datasets.findings import Finding
 from pneumokit.datasets.split_table import cases_digest, write_split_table
-from pneumokit.datasets.splits import LEAKED
+from pneumokit.datasets.splits import LEAKED, leaked_films
 from pneumokit.datasets.summary import skipped_lines, summarise, summary_lines
 from pneumokit.datasets.survey import Survey, survey
 from pneumokit.datasets.used_films import UsedFilms
@@ -104,9 +104,8 @@ def _first_pass(
     films = _cached(given, 0, recipe, writer)
     copies = copy_groups(films.fingerprints)
     cases = split_films(films.cases, kept_together(films.cases, copies, recipe), recipe)
-    leaked = [str(case.path) for case in cases if case.split == LEAKED]
-    skipped = collection.skipped + films.unreadable
-    skipped += [Skipped(path, "its patient or a copy is in a later split") for path in leaked]
+    leaked = leaked_films(cases)
+    skipped = collection.skipped + films.unreadable + leaked
     _check_every_class_is_present(cases, classes, skipped)
 
     findings = [
@@ -117,7 +116,9 @@ def _first_pass(
             f"Films left out, since their patient or a copy is in a later split: {len(leaked)}."
         )
         advice = "Nothing more is needed for this run. `pneumokit audit` shows each pair."
-        findings.insert(0, Finding("leak_removed", "warning", message, advice, leaked))
+        findings.insert(
+            0, Finding("leak_removed", "warning", message, advice, [item.path for item in leaked])
+        )
     splits = np.array([case.split for case in cases])
     training = [case for case in cases if case.split == "train"]
     patients = sorted({case.patient for case in training} - {""})
