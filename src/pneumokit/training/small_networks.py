@@ -28,7 +28,11 @@ def wide(channels: int) -> SmallNetwork:
     layers: list[nn.Module] = []
     for width in (256, 64, 16):
         # Pooling before the ReLU gives the same numbers for a quarter of the work.
-        layers += [nn.Conv2d(channels, width, 3, padding=1), nn.MaxPool2d(2), nn.ReLU()]
+        layers += [
+            nn.Conv2d(channels, width, 3, padding=1),
+            nn.MaxPool2d(2, ceil_mode=True),
+            nn.ReLU(),
+        ]
         layers.append(nn.BatchNorm2d(width))
         channels = width
     return SmallNetwork(*layers)
