@@ -9,6 +9,8 @@ from typing import Literal
 from pneumokit.imaging.preprocessing import Box
 
 SPLITS = ("train", "val", "test")
+STAGES = ("", *SPLITS)
+"""Where splits clash, the later of these wins, so that a held-out film is never trained on."""
 IN_TWO_SPLITS = "listed in two splits, and kept in the later one"
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),

@@ -30,6 +30,11 @@ def is_normal(label: str) -> bool:
     return _NORMAL.fullmatch(label_key(label)) is not None
 
 
+def has_normal_class(classes: Sequence[str]) -> bool:
+    """Whether the first of a model's classes stands for the absence of the others."""
+    return len(classes) == 2 or is_normal(classes[0])
+
+
 def settle_labels(
     cases: Sequence[Case], label_map: Mapping[str, str], positive: str | None
 ) -> Collection:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
-from pneumokit.datasets.cases import IN_TWO_SPLITS, SPLITS, Case, Collection, Skipped, split_named
+from pneumokit.datasets.cases import IN_TWO_SPLITS, STAGES, Case, Collection, Skipped, split_named
 from pneumokit.datasets.class_folders import read_class_folders
 from pneumokit.datasets.labels import label_key, settle_labels
 from pneumokit.datasets.sheets import TABLE_SUFFIXES
@@ -99,7 +99,7 @@ def _each_file_once(cases: list[Case]) -> Collection:
                 Skipped(str(same[0].path), "listed with different labels", "label_conflict")
             )
         else:
-            kept.append(max(same, key=lambda case: ("", *SPLITS).index(case.split)))
+            kept.append(max(same, key=lambda case: STAGES.index(case.split)))
             if len({case.split or "train" for case in same}) > 1:
                 skipped.append(Skipped(str(same[0].path), IN_TWO_SPLITS, "duplicate"))
             elif len(same) > 1:

@@ -6,12 +6,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from pneumokit.datasets.cases import Case, Collection, Skipped, split_named
+from pneumokit.datasets.cases import SPLITS, STAGES, Case, Collection, Skipped, split_named
 from pneumokit.datasets.duplicates import Indexes, linked_groups
 from pneumokit.errors import UsageError
 
 LEAKED = "leaked"
-_STAGES = ("", "train", "val", "test")
 _USABLE_VALIDATION = 50
 
 
@@ -62,7 +61,7 @@ def assign_splits(
     splits = [case.split or "train" for case in cases]
     strata = defaultdict(list)
     for group_members in members.values():
-        latest = max((cases[index].split for index in group_members), key=_STAGES.index)
+        latest = max((cases[index].split for index in group_members), key=STAGES.index)
         if latest in ("val", "test"):
             for index in group_members:
                 splits[index] = latest if cases[index].split == latest else LEAKED
@@ -80,7 +79,7 @@ def assign_splits(
         wanted = {}
         if given[data_set, "val"] < usable or not validated[data_set, label]:
             wanted["val"] = validation * films - validated[data_set, label]
-        if test and not any(given[data_set, split] for split in _STAGES[1:]):
+        if test and not any(given[data_set, split] for split in SPLITS):
             wanted["test"] = test * films
         for split, count in wanted.items():
             for index in _take(pool, count):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pneumokit.datasets.cases import (
     IN_TWO_SPLITS,
+    STAGES,
     Case,
     Collection,
     Skipped,
@@ -76,8 +77,7 @@ def read_table(table: Path, columns: Mapping[str, str], positive: str | None) ->
 
 
 def _joined(earlier: Case, later: Case) -> Case:
-    # A film listed in two splits goes to the later stage, so that it is never trained on.
-    split = max(earlier.split, later.split, key=("", "train", "val", "test").index)
+    split = max(earlier.split, later.split, key=STAGES.index)
     labels = dict.fromkeys([*earlier.label.split("|"), *later.label.split("|")])
     boxes = tuple(dict.fromkeys(earlier.boxes + later.boxes))
     return replace(earlier, label="|".join(labels), split=split, boxes=boxes)

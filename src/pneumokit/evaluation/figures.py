@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from pneumokit.evaluation.intervals import wilson
-from pneumokit.evaluation.metrics import CALIBRATION_BINS, Scores
+from pneumokit.evaluation.metrics import Scores, calibration_bins
 
 Curves = Mapping[str, tuple[NDArray[np.bool_], NDArray[np.float64], NDArray[np.bool_]]]
 """For each line: which films are positive, their probabilities, and which were called so."""
@@ -124,7 +124,7 @@ def _precision_recall(axes: Axes, curves: Curves) -> None:
 
 def _calibration(axes: Axes, curves: Curves) -> None:
     for actual, probability, _ in curves.values():
-        bins = np.minimum((probability * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+        bins = calibration_bins(probability)
         members = [bins == index for index in np.unique(bins)]
         said, seen = ([float(v[m].mean()) for m in members] for v in (probability, actual))
         ends = [wilson(share, int(m.sum())) for share, m in zip(seen, members, strict=True)]

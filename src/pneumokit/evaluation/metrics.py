@@ -12,7 +12,7 @@ Values = NDArray[np.float64]
 Draws = NDArray[np.float64]
 """Shape (patients, resamples): how often each patient was drawn."""
 
-CALIBRATION_BINS = 10
+_BINS = 10
 _CLASS_METRICS = ("precision", "sensitivity", "specificity", "f1", "auc", "average_precision")
 
 
@@ -29,6 +29,13 @@ class Scores:
         """Some of the films, with their patients numbered from 0 again."""
         patients = np.unique(self.patients[keep], return_inverse=True)[1]
         return Scores(self.truth[keep], self.probabilities[keep], self.called[keep], patients)
+
+    def pools(self) -> dict[str, NDArray[np.bool_]]:
+        """For each metric that is a share of right calls, the films that it is taken over."""
+        pools = {"accuracy": np.ones(len(self.truth), bool)}
+        if self.probabilities.shape[1] == 2:
+            pools |= {"sensitivity": self.truth == 1, "specificity": self.truth == 0}
+        return pools
 
     def total(
         self, draws: Draws, amounts: NDArray[Any], bins: NDArray[np.intp] | None = None
@@ -122,13 +129,18 @@ def ranking_metrics(scores: Scores, index: int, draws: Draws) -> dict[str, Value
     }
 
 
+def calibration_bins(probability: NDArray[np.float64]) -> NDArray[np.intp]:
+    """Each probability's bin, of ten equal ones."""
+    return np.asarray(np.minimum(probability * _BINS, _BINS - 1), np.intp)
+
+
 def calibration_gaps(scores: Scores, index: int | None, draws: Draws) -> Values:
     """(bins, resamples): observed less expected, per film. None takes each film's likeliest."""
     chosen = (
         scores.probabilities.argmax(axis=1) if index is None else np.full_like(scores.truth, index)
     )
     probability = scores.probabilities[np.arange(len(chosen)), chosen]
-    bins = np.minimum((probability * CALIBRATION_BINS).astype(np.intp), CALIBRATION_BINS - 1)
+    bins = calibration_bins(probability)
     gaps = scores.total(draws, (scores.truth == chosen) - probability, bins)
     return ratio(gaps, scores.total(draws, np.ones_like(bins)))
 

@@ -20,11 +20,8 @@ def compare_models(models: Mapping[str, Scores]) -> list[dict[str, Any]]:
         pair = {"first": first, "second": second, "films": len(ours.truth)}
         gaps = np.concatenate([_auc(ours, block) - _auc(theirs, block) for block in draws(ours)])
         comparisons.append(pair | _result("auc", gaps, _bootstrap_p(gaps)))
-        pools = {"accuracy": np.ones(len(ours.truth), bool)}
-        if ours.probabilities.shape[1] == 2:
-            pools |= {"sensitivity": ours.truth == 1, "specificity": ours.truth == 0}
         right, also_right = ours.called == ours.truth, theirs.called == theirs.truth
-        for metric, among in pools.items():
+        for metric, among in ours.pools().items():
             blocks = [
                 ours.share(b, right, among) - ours.share(b, also_right, among) for b in draws(ours)
             ]

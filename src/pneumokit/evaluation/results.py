@@ -59,9 +59,7 @@ def model_results(
 
 def _refusals_as_errors(scores: Scores) -> dict[str, Estimate]:
     right = scores.truth == scores.called
-    pools = {"accuracy": np.ones_like(right)}
-    if scores.probabilities.shape[1] == 2:
-        pools |= {"sensitivity": scores.truth == 1, "specificity": scores.truth == 0}
+    pools = scores.pools()
     return dict(
         zip(pools, shares(scores, [(right, among) for among in pools.values()]), strict=True)
     )

@@ -32,6 +32,10 @@ class Scored:
         """The first model's classes, whose order every table follows."""
         return next(iter(self.models.values())).classes
 
+    @cached_property
+    def _patients(self) -> Indexes:
+        return patient_groups(self.films.cases, self.copies)
+
     def assessed(self, model: str) -> NDArray[np.bool_]:
         """Which films a model scored."""
         return np.array([p.status == "assessed" for p in self.predictions[model]], bool)
@@ -45,7 +49,7 @@ class Scored:
             np.array([index[case.label] for case in self.films.cases], np.intp),
             np.array(rows, np.float64).reshape(-1, len(index)),
             np.array([index.get(p.label or "", -1) for p in predictions], np.intp),
-            patient_groups(self.films.cases, self.copies),
+            self._patients,
         )
 
 

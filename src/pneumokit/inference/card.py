@@ -7,8 +7,6 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pneumokit.datasets.labels import is_normal
-
 FORMAT_VERSION = 1
 METADATA_KEY = "pneumokit"
 
@@ -55,11 +53,6 @@ class Card:
         decides = self.threshold is None if count > 2 else 0 <= (self.threshold or -1) <= 1
         if count < 2 or not decides or len(self.calibration.offsets) != count:
             raise ValueError("the classes, calibration and threshold do not agree")
-
-    @property
-    def has_normal_class(self) -> bool:
-        """Whether the first class stands for the absence of the others."""
-        return len(self.classes) == 2 or is_normal(self.classes[0])
 
     def decide(self, probabilities: NDArray[np.float64]) -> NDArray[np.intp]:
         """Probabilities (..., classes) to class indexes (...)."""

@@ -8,6 +8,7 @@ from typing import overload
 
 import numpy as np
 
+from pneumokit.datasets.labels import has_normal_class
 from pneumokit.errors import NotAnImageError, UnreadableError, UsageError
 from pneumokit.imaging.clahe import clahe
 from pneumokit.imaging.preprocessing import Film, detail_for, prepare
@@ -106,7 +107,7 @@ class Model:
         """Where the finding would be, times its chance, so that a clear film looks clear."""
         if self.card.heat_map == "lesion":
             return HeatMap(maps[0], film.area, 1 - probabilities[0])
-        first = 1 if self.card.has_normal_class else 0
+        first = 1 if has_normal_class(self.classes) else 0
         shown = first + int(np.argmax(probabilities[first:]))
         evidence = maps[shown] - np.delete(maps, shown, axis=0).mean(axis=0)
         # Activations have no scale of their own, so only those well above the film's mean are hot.

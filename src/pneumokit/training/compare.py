@@ -26,7 +26,7 @@ from pneumokit.training.recipe_files import load_recipe, recipe_names
 with needs_extra("train"):
     from pneumokit.training.folds import plan_folds
     from pneumokit.training.protocol import PROTOCOL_KEYS, films_in_play, kept_together
-    from pneumokit.training.run_folder import locked
+    from pneumokit.training.run_folder import check_unused, locked
     from pneumokit.training.train import train
 
 FORMAT_VERSION = 1
@@ -134,8 +134,7 @@ def _named_recipes(recipes: Sequence[AnyPath]) -> dict[str, AnyPath]:
 def _stored_plan(folder: Path, plan: dict[str, Any]) -> dict[str, Any]:
     path = folder / "comparison.json"
     if not path.is_file():
-        if folder.is_file() or any(not entry.name.startswith(".") for entry in folder.glob("*")):
-            raise UsageError(f"{folder} already holds something else. Choose a new --out folder.")
+        check_unused(folder)
         return {}
     stored: dict[str, Any] = json.loads(path.read_text())
     if "tables" in stored and any(stored.get(key) != value for key, value in plan.items()):

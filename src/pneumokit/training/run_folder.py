@@ -83,8 +83,7 @@ class RunFolder:
 def read_run_folder(path: Path, *, resume: bool) -> RunFolder:
     """What is at `path`: nothing yet or, with `resume`, a run."""
     if not (path / "run.json").is_file():
-        if path.is_file() or any(not entry.name.startswith(".") for entry in path.glob("*")):
-            raise UsageError(f"{path} already holds something else. Choose a new --out folder.")
+        check_unused(path)
         return RunFolder(path, {})
     try:
         record = json.loads((path / "run.json").read_text())
@@ -99,6 +98,12 @@ def read_run_folder(path: Path, *, resume: bool) -> RunFolder:
     if "data_digest" in record and not resume:
         raise UsageError(f"{path} holds an unfinished run. Add --resume, or choose a new folder.")
     return RunFolder(path, record if "data_digest" in record else {})
+
+
+def check_unused(path: Path) -> None:
+    """Refuse an output folder that holds anything but hidden files, such as our lock."""
+    if path.is_file() or any(not entry.name.startswith(".") for entry in path.glob("*")):
+        raise UsageError(f"{path} already holds something else. Choose a new --out folder.")
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pneumokit.datasets.labels import choose_classes, is_normal
+from pneumokit.datasets.labels import choose_classes, has_normal_class
 from pneumokit.datasets.loading import AnyPath, Data, load_cases
 from pneumokit.errors import UsageError, needs_extra
 from pneumokit.progress import log
@@ -63,10 +63,10 @@ def train(
     collection = load_cases(data, label_map=label_map, columns=columns, positive=positive)
     classes = choose_classes(collection.cases, positive)
     device = choose_device(chosen.device)
-    # Where no class is normal, no film can teach a lesion map what is clear.
+    # A lesion map's heat is scaled by the chance of not being normal, so it needs a normal class.
     lesion_map = (
         chosen.lesion_weight > 0
-        and (len(classes) == 2 or is_normal(classes[0]))
+        and has_normal_class(classes)
         and any(
             c.boxes and c.split in ("", "train") and c.label != classes[0] for c in collection.cases
         )
