@@ -1,9 +1,10 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
-from making import QUICK, spotted_table
+from making import PLAIN_LOOK, QUICK, ct_slices, phantom, save_series, spotted_table
 
 import pneumokit
 
@@ -37,3 +38,17 @@ def unseen(tmp_path_factory):
 def finished_run(spotted, tmp_path_factory):
     settings = QUICK | {"epochs": 12, "augment.text": 0}
     return pneumokit.train(spotted, tmp_path_factory.mktemp("runs") / "spots", settings=settings)
+
+
+@pytest.fixture(scope="session")
+def ct_run(tmp_path_factory):
+    """Trained on class folders of whole series, whose lesions are on a third of the slices."""
+    root = tmp_path_factory.mktemp("series")
+    for seed in range(20):
+        lesion = range(seed % 5, seed % 5 + 3) if seed % 2 else ()
+        volume = phantom(seed, slices=9, lesion=lesion)
+        volume = np.roll(volume, np.random.default_rng(seed).integers(-3, 4, 2), (1, 2))
+        datasets = ct_slices(volume, PatientID=f"P{seed}")
+        save_series(root / ("pneumonia" if lesion else "normal") / str(seed), datasets)
+    settings = QUICK | {"backbone": "resnet10t", "epochs": 8, "gate": True, "test_share": 0}
+    return pneumokit.train(root, root.with_name("ct-run"), settings=settings | PLAIN_LOOK)

@@ -16,6 +16,7 @@ from pneumokit.imaging.reader import read_scan
 
 SAMPLES = Path(str(files("data_store") / "data"))
 QUICK = {"epochs": 4, "image_size": 64, "pretrained": False, "gate": False, "batch_size": 8}
+PLAIN_LOOK = {f"augment.{key}": 0 for key in ("text", "compression", "noise", "gamma")}
 
 
 def unit(pixels):
@@ -74,6 +75,47 @@ def dicom(pixels, photometric="MONOCHROME2", bits=None, **elements):
     for keyword, value in elements.items():
         setattr(dataset, keyword, value)
     return dataset
+
+
+def phantom(seed=0, slices=12, size=96, lesion=()):
+    """A chest in Hounsfield units, head first. Its heart is on the patient's left."""
+    y, x = np.indices((size, size)) / size - 0.5
+    volume = np.full((slices, size, size), -1000.0)
+    body = np.hypot(x / 0.46, y / 0.4) < 1
+    volume[:, body] = 240 - 3.5 * texture(seed, size)[body]
+    lungs = np.hypot((abs(x) - 0.2) / 0.16, y / 0.27) < 1
+    for index in range(slices):
+        volume[index][lungs] = -1110 + 4.5 * texture(1000 * seed + index, size)[lungs]
+    volume[:, np.hypot(x - 0.08, y + 0.12) < 0.11] = 40
+    for index in lesion:
+        volume[index][np.hypot(x + 0.2, y - 0.08) < 0.1] = 0
+    return volume.astype(np.int16)
+
+
+def ct_slices(volume, step=5.0, **elements):
+    """A volume's slices as DICOM data sets of one new series."""
+    shared = {"StudyInstanceUID": uid.generate_uid(), "SeriesInstanceUID": uid.generate_uid()}
+    shared |= {"Modality": "CT", "RescaleIntercept": -1024, "RescaleSlope": 1}
+    shared |= {
+        "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
+        "WindowCenter": 40,
+        "WindowWidth": 350,
+    }
+    datasets = []
+    for index, values in enumerate(volume):
+        own = shared | {"ImagePositionPatient": [0, 0, -step * index], "InstanceNumber": 1}
+        datasets.append(dicom((values + 1024).astype("u2"), **own | elements))
+        datasets[-1].SOPClassUID = uid.CTImageStorage
+    return datasets
+
+
+def save_series(folder, datasets, stem="IM"):
+    """Under names that say nothing of the order."""
+    for name, dataset in zip(
+        np.random.default_rng(0).permutation(len(datasets)), datasets, strict=True
+    ):
+        save_dicom(folder / f"{stem}{name:04}", dataset)
+    return folder
 
 
 def save_dicom(path, dataset):

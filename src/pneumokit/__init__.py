@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pneumokit.training.compare import compare
     from pneumokit.training.explain import explain
     from pneumokit.training.train import train
+    from pneumokit.training.tune import tune
 
 __all__ = [
     "Model",
@@ -25,6 +26,7 @@ __all__ = [
     "explain",
     "load_model",
     "train",
+    "tune",
 ]
 
 # Loaded on first use, so that scoring one film never waits for PyTorch or scikit-learn.
@@ -39,6 +41,7 @@ _HOMES = {
     "explain": "training.explain",
     "load_model": "inference.model",
     "train": "training.train",
+    "tune": "training.tune",
 }
 
 

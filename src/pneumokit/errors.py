@@ -17,12 +17,20 @@ class MissingWeightsError(PneumokitError):
     """A recipe asks for pretrained weights that cannot be had."""
 
 
+class DivergedError(PneumokitError):
+    """Training gave numbers that are not finite."""
+
+
 class UnreadableError(PneumokitError):
     """One file gives no image. The message is the reason, and leaves the path to the caller."""
 
 
 class NotAnImageError(UnreadableError):
     """A sound file that was never meant to be an image, such as a DICOM report."""
+
+
+class UnfitError(UnreadableError):
+    """Sound CT files that make no axial volume of the chest, such as a scout view."""
 
 
 @contextmanager

@@ -140,3 +140,10 @@ def test_a_cell_that_cannot_be_understood_is_named(folder, header, cell, message
     table = write_table(folder / "t.csv", [["path", "label", header], ["films/a.png", "x", cell]])
     with pytest.raises(UsageError, match=message):
         load_cases(table)
+
+
+def test_a_mistyped_column_is_not_replaced_by_a_usual_one(tmp_path):
+    save(tmp_path / "a.png", texture(0))
+    table = write_table(tmp_path / "t.csv", [["path", "label", "consensus"], ["a.png", "x", "y"]])
+    with pytest.raises(UsageError, match="Did you mean 'consensus'"):
+        load_cases(table, columns={"label": "concensus"})

@@ -66,7 +66,7 @@ def test_sites_are_left_out_in_turn_and_a_given_test_split_stays_untouched(tmp_p
         table, tmp_path / "out", recipes=["transfer-custom"], settings=SMALL, leave_out="site"
     )
     assert metrics["films"]["assessed"] == 32
-    cases = load_cases(tmp_path / "out" / "splits" / "site-1.csv").cases
+    cases = load_cases(tmp_path / "out" / "splits" / "site-1-a.csv").cases
     assert {(case.columns["site"], case.split == "test") for case in cases} == {
         ("a", True),
         ("b", False),

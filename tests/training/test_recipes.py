@@ -15,7 +15,7 @@ from pneumokit.training.recipe_files import load_recipe, recipe_names, recipe_te
 
 def test_every_papers_recipes_are_there():
     papers = Counter(name.split("-")[0] for name in recipe_names() if "-" in name)
-    assert papers == {"ipef": 12, "transfer": 3, "mish": 12, "hybrid": 7}
+    assert papers == {"ipef": 12, "transfer": 3, "mish": 12, "hybrid": 7, "baseline": 9}
 
 
 @pytest.mark.parametrize("name", recipe_names())

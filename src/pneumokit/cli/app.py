@@ -17,6 +17,7 @@ from pneumokit.cli import (
     predict,
     recipes,
     train,
+    tune,
 )
 from pneumokit.errors import PneumokitError, UsageError
 from pneumokit.progress import printable
@@ -31,6 +32,7 @@ for command in (
     audit.audit,
     explain.explain,
     compare.compare,
+    tune.tune,
     recipes.recipes,
 ):
     app.command()(command)
@@ -50,7 +52,7 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Find pneumonia on chest X-rays. For research only; not a medical device."""
+    """Find pneumonia on chest X-rays and CT. For research only; not a medical device."""
 
 
 def main() -> None:

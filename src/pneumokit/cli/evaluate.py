@@ -29,6 +29,9 @@ def evaluate(
         list[float] | None,
         Option(metavar="SHARE", help="For predictive values, such as 0.05. Repeatable."),
     ] = None,
+    text_metrics: Annotated[
+        bool, Option("--text-metrics", help="Add BLEU, ROUGE, METEOR and CIDEr of the labels.")
+    ] = False,
     force: Force = False,
     label_map: LabelMap = None,
     columns: Columns = None,
@@ -46,6 +49,7 @@ def evaluate(
         by=by or (),
         prevalence=prevalence or PREVALENCES,
         force=force,
+        text_metrics=text_metrics,
         **label_options(label_map, columns, positive),
     )
     show_metrics(metrics)

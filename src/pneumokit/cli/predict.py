@@ -27,9 +27,12 @@ def predict(
     heatmaps: Annotated[
         Path | None, Option(metavar="DIR", help="Draw a picture of each film.")
     ] = None,
+    together: Annotated[
+        bool, Option("--together", help="Give one result for a patient's X-ray and CT.")
+    ] = False,
     force: Force = False,
 ) -> None:
-    """Score JPEG, PNG, DICOM and other films."""
+    """Score films, CT slices and CT series: JPEG, PNG, DICOM, NIfTI and more."""
     from pneumokit.inference.model import load_model
     from pneumokit.inference.prediction import NOTICE, table_cells, table_header
 
@@ -37,18 +40,19 @@ def predict(
     for caveat in scorer.card.caveats.values():
         log.info("Warning: %s", caveat)
     batch = scorer.stream(paths, heatmaps=heatmaps, force=force)
+    fused = together and [scorer.predict_together(paths, heatmaps=heatmaps, force=force)]
     counts: Counter[str] = Counter()
     with ExitStack() as stack:
-        header = ["path", *table_header(scorer.classes), "picture"]
+        header = ["path", *table_header(scorer.classes), "picture", "slice"]
         table = csv and stack.enter_context(closing(TableWriter(csv, header)))
-        for prediction in batch:
+        for prediction in fused or batch:
             if not counts and not as_json:
                 say(heading(scorer))
             counts[prediction.label or prediction.status.replace("_", " ")] += 1
             if table:
-                table.write(
-                    [prediction.path, *table_cells(prediction, scorer.classes), prediction.picture]
-                )
+                cells = table_cells(prediction, scorer.classes)
+                number = prediction.slices[0].number if prediction.slices else None
+                table.write([prediction.path, *cells, prediction.picture, number])
             heard = say(json.dumps(prediction.to_dict()) if as_json else row(scorer, prediction))
             if not (heard or csv or heatmaps):
                 return
@@ -72,14 +76,19 @@ def heading(model: "Model") -> str:
 
 def row(model: "Model", prediction: "Prediction") -> str:
     """One film. The probability is the positive class's or, of more classes, the label's."""
-    from pneumokit.inference.prediction import percent
+    from pneumokit.inference.prediction import SLICES_SHOWN, percent
 
     if prediction.label is None or prediction.probabilities is None:
         status = prediction.status.replace("_", " ")
         return f"{status:<{_width(model)}}  {'-':>11}  {prediction.path}: {prediction.reason}"
     shown = prediction.label if model.threshold is None else model.classes[1]
     chance = percent(prediction.probabilities[shown])
-    return f"{prediction.label:<{_width(model)}}  {chance:>11}  {prediction.path}"
+    where = " + ".join(str(part.path) for part in prediction.parts or [prediction])
+    if prediction.slices:
+        where += (
+            f" (see slices {', '.join(str(s.number) for s in prediction.slices[:SLICES_SHOWN])})"
+        )
+    return f"{prediction.label:<{_width(model)}}  {chance:>11}  {where}"
 
 
 def _width(model: "Model") -> int:

@@ -25,6 +25,10 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
         if pair["metric"] == "auc" and pair["p_holm"] is not None:
             gap = estimate_text(pair["difference"], "auc")
             say(f"AUC of {pair['first']} less {pair['second']}: {gap}, p = {pair['p_holm']:.2g}")
+    for row in metrics.get("modalities", {}).get("rows", []):
+        say(f"  Accuracy, {row['name']} ({row['films']}): {estimate_text(row['accuracy'])}")
+    for name, value in metrics.get("text", {}).items():
+        say(f"  {name:<22} {value:.3f}")
     findings = [Finding(**finding) for finding in metrics["findings"]]
     show_findings([finding for finding in findings if finding.spoils_figures])
     say()

@@ -26,18 +26,30 @@ def train(
         str | None, Option(metavar="NAME_OR_FILE", help="See `pneumokit recipes`.")
     ] = None,
     settings: Settings = None,
+    unlabelled: Annotated[
+        list[Path] | None,
+        Option(metavar="PATH", help="Films without labels, to learn from too. Repeatable."),
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with a stopped run.")] = False,
     label_map: LabelMap = None,
     columns: Columns = None,
     positive: Positive = None,
 ) -> None:
-    """Train a model on your own films."""
+    """Train a model on your own X-rays, CT, or both."""
     labels = label_options(label_map, columns, positive)
     changes = typed_settings(settings)
     try:
         from pneumokit.training.train import train as run_training
 
-        run = run_training(data, out, recipe=recipe, settings=changes, resume=resume, **labels)
+        run = run_training(
+            data,
+            out,
+            recipe=recipe,
+            settings=changes,
+            resume=resume,
+            unlabelled=unlabelled,
+            **labels,
+        )
     except KeyboardInterrupt:
         log.info("\nStopped. To go on, run the same command with --resume.")
         raise Exit(130) from None

@@ -19,19 +19,20 @@ def _record(size: int) -> np.dtype[np.void]:
 
 
 class CacheWriter:
-    """Fills rows in any order, from any thread. Plain writes, so that a full disk is an error."""
+    """Takes films from any thread. Plain writes, so that a full disk is an error."""
 
     def __init__(self, file: Any, size: int) -> None:
         self._file = file
         self._length = _record(size).itemsize
         self._lock = threading.Lock()
 
-    def put(self, row: int, film: Film, boxes: Sequence[Box]) -> None:
-        """Store a film and the mask of its boxes."""
-        content = film.pixels.tobytes() + box_mask(boxes, film.area).tobytes()
+    def add(self, films: Sequence[Film], boxes: Sequence[Box]) -> range:
+        """Store films, each with the mask of the boxes, and give their rows."""
+        content = b"".join(f.pixels.tobytes() + box_mask(boxes, f.area).tobytes() for f in films)
         with self._lock:
-            self._file.seek(row * self._length)
+            first = self._file.tell() // self._length
             self._file.write(content)
+        return range(first, first + len(films))
 
 
 @contextmanager

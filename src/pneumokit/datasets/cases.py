@@ -1,7 +1,7 @@
 """A labelled film, and what is known of it before it is opened."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -12,6 +12,7 @@ SPLITS = ("train", "val", "test")
 STAGES = ("", *SPLITS)
 """Where splits clash, the later of these wins, so that a held-out film is never trained on."""
 IN_TWO_SPLITS = "listed in two splits, and kept in the later one"
+NO_LABEL = "no label"
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
@@ -23,7 +24,10 @@ _KERMANY_PATIENT = re.compile(r"person\d+_(?:bacteria|virus)(?=_\d)|(?:NORMAL2-)
 
 @dataclass(frozen=True, slots=True)
 class Case:
-    """`patient` and `split` are empty when unknown. `columns` holds the table's other columns."""
+    """`patient`, `split` and `modality` are empty when unknown. `columns` holds a table's others.
+
+    `path` is a film, a CT slice, or a whole series: a volume's file or a folder of slices.
+    """
 
     path: Path
     label: str
@@ -32,6 +36,7 @@ class Case:
     data_set: str = ""
     boxes: tuple[Box, ...] = ()
     columns: Mapping[str, str] = field(default_factory=dict)
+    modality: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,10 +56,15 @@ class Skipped:
 
 @dataclass(frozen=True)
 class Collection:
-    """Cases in the order given, and what was left out on the way."""
+    """Cases in the order given, and what was left out on the way.
+
+    A row with a blank label is among both the `unlabelled` and the `skipped`.
+    """
 
     cases: list[Case]
     skipped: list[Skipped]
+    unlabelled: list[Case] = field(default_factory=list)
+    header: Sequence[str] = ()
 
 
 def split_named(name: str) -> str:

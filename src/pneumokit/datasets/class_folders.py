@@ -2,13 +2,16 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
 from pneumokit.datasets.cases import Case, Collection, Skipped, patient_in_name, split_named
 from pneumokit.errors import NotAnImageError, UnreadableError
 from pneumokit.imaging.folders import is_litter, walk
+from pneumokit.imaging.grouping import series_in
 from pneumokit.imaging.reader import IMAGE_SUFFIXES, read_scan
+from pneumokit.imaging.sniffing import may_be_ct
 
 _PLAIN_FOLDERS = ("images", "image", "imgs")
 _FEWEST_PATIENT_FOLDERS = 5  # Fewer folders inside a class are more likely its subtypes.
@@ -19,9 +22,9 @@ def read_class_folders(root: Path) -> Collection:
     is_copy = cache(lambda folders: _is_second_copy(root.resolve().joinpath(*folders)))
     skipped = []
     films: dict[Path, list[str]] = {}
-    for path in walk(root):
-        folders = path.parts[len(root.parts) : -1]
-        if is_litter(path, root) or not _may_be_film(path):
+    for path in films_under(root):
+        folders = path.parts[len(root.parts) : None if path.is_dir() else -1]
+        if is_litter(path, root) or not may_be_film(path):
             skipped.append(Skipped(str(path), "not a film"))
         elif any(name.lower().endswith(("mask", "masks")) for name in folders):
             skipped.append(Skipped(str(path), "a mask"))
@@ -52,6 +55,25 @@ def read_class_folders(root: Path) -> Collection:
     return Collection(cases, skipped)
 
 
+def films_under(root: Path) -> Iterator[Path]:
+    """Every file under `root`, but a folder that holds one CT study's slices as itself."""
+
+    @cache
+    def slices_of_one_study(folder: Path) -> frozenset[Path]:
+        found = series_in(folder)
+        studies = {series.header.get("StudyInstanceUID") for series in found}
+        whole = len(studies) == 1 and any(len(series.paths) > 1 for series in found)
+        return frozenset(path for series in found for path in series.paths if whole)
+
+    given = set()
+    for path in walk(root):
+        if not (may_be_ct(path) and path in slices_of_one_study(path.parent)):
+            yield path
+        elif path.parent not in given:
+            given.add(path.parent)
+            yield path.parent
+
+
 def _is_second_copy(folder: Path) -> bool:
     """An archive unpacked inside itself repeats its parent's name and folders."""
     if folder.name != folder.parent.name:
@@ -60,8 +82,9 @@ def _is_second_copy(folder: Path) -> bool:
     return bool(inside) and all((folder.parent / name).is_dir() for name in inside)
 
 
-def _may_be_film(path: Path) -> bool:
-    if path.suffix.lower() in IMAGE_SUFFIXES:
+def may_be_film(path: Path) -> bool:
+    """Whether this is an image, or was meant to be one."""
+    if path.suffix.lower() in IMAGE_SUFFIXES or path.name.endswith(".nii.gz") or path.is_dir():
         return True
     try:
         read_scan(path, detail=32)

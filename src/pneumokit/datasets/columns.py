@@ -1,6 +1,6 @@
 """Which column of a table plays which role."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pneumokit.datasets.sheets import column_key
@@ -35,7 +35,12 @@ def known_keys(named: Mapping[str, str], positive: str | None) -> set[str]:
 
 
 def find_roles(
-    table: Path, header: list[str], named: Mapping[str, str], positive: str | None
+    table: Path,
+    header: list[str],
+    named: Mapping[str, str],
+    positive: str | None,
+    *,
+    labelled: bool,
 ) -> dict[str, int]:
     """Each role's column index. `finding` stands in for `label` where each has its own column."""
     keys = [column_key(name) for name in header]
@@ -53,15 +58,25 @@ def find_roles(
         roles["finding"] = keys.index(column_key(positive))
 
     found = f"Its columns are: {', '.join(name for name in header if name)}."
-    for role in ("path", *named):
+    for role in ("path", *(role for role in named if labelled or role == "patient")):
         if role not in roles:
             raise UsageError(f"{table} has no {role} column. {found} Use --column {role}=NAME.")
-    if "label" not in roles and "finding" not in roles:
+    if labelled and "label" not in roles and "finding" not in roles:
         raise UsageError(
             f"{table} has no label column. {found} Use --column label=NAME or, where each finding "
             "has a column of its own, name the positive one with --positive NAME."
         )
     return roles
+
+
+def check_named(named: Mapping[str, str], headers: Sequence[Sequence[str]]) -> None:
+    """Refuse a column name that none of the tables has, lest a usual one stand in for a typo."""
+    names = [name for header in headers for name in header if name]
+    for role, name in named.items():
+        if column_key(name) not in map(column_key, names):
+            raise UsageError(
+                f"--column {role}={name}: no table has that column. {suggestion(name, set(names))}"
+            )
 
 
 def usual_name(column: str) -> str:

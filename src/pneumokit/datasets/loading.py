@@ -7,13 +7,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
-from pneumokit.datasets.cases import IN_TWO_SPLITS, STAGES, Case, Collection, Skipped, split_named
-from pneumokit.datasets.class_folders import read_class_folders
+from pneumokit.datasets.cases import (
+    IN_TWO_SPLITS,
+    STAGES,
+    Case,
+    Collection,
+    Skipped,
+    patient_in_name,
+    split_named,
+)
+from pneumokit.datasets.class_folders import films_under, may_be_film, read_class_folders
+from pneumokit.datasets.columns import check_named
 from pneumokit.datasets.labels import label_key, settle_labels
 from pneumokit.datasets.sheets import TABLE_SUFFIXES
 from pneumokit.datasets.summary import skipped_lines
 from pneumokit.datasets.tables import read_table
 from pneumokit.errors import UsageError
+from pneumokit.imaging.folders import is_litter
 from pneumokit.imaging.reader import IMAGE_SUFFIXES
 
 AnyPath: TypeAlias = str | os.PathLike[str]
@@ -38,6 +48,8 @@ def load_cases(
     sources = as_paths(data)
     cases: list[Case] = []
     skipped: list[Skipped] = []
+    unlabelled: list[Case] = []
+    headers = []
     for source, name in zip(sources, _names(sources), strict=True):
         collection = _read(source, columns or {}, positive)
         if not collection.cases:
@@ -47,14 +59,44 @@ def load_cases(
             )
         # Of several sources, one called `test` is the test split.
         split = split_named(source.stem) if len(sources) > 1 else ""
-        cases += [
-            replace(c, data_set=c.columns.get("data set") or name, split=c.split or split)
-            for c in collection.cases
-        ]
+        for whole, own in ((cases, collection.cases), (unlabelled, collection.unlabelled)):
+            whole += [
+                replace(c, data_set=c.columns.get("data set") or name, split=c.split or split)
+                for c in own
+            ]
         skipped += collection.skipped
+        headers.append(collection.header)
+    if any(headers):
+        check_named(columns or {}, headers)
     settled = settle_labels(cases, label_map or {}, positive)
     unique = _each_file_once(settled.cases)
-    return Collection(unique.cases, skipped + settled.skipped + unique.skipped)
+    return Collection(unique.cases, skipped + settled.skipped + unique.skipped, unlabelled)
+
+
+def load_unlabelled(data: Data, columns: Mapping[str, str] | None = None) -> list[Case]:
+    """Every film in folders, tables or single files. Any labels that they have are not read."""
+    cases: list[Case] = []
+    for source in as_paths(data):
+        if not source.exists():
+            raise UsageError(f"{source} does not exist.")
+        if source.is_file() and source.suffix.lower() in TABLE_SUFFIXES:
+            own = read_table(source, columns or {}, None, labelled=False).unlabelled
+        else:
+            paths = films_under(source) if source.is_dir() else [source]
+            own = [
+                Case(path, "", patient_in_name(path), _split_above(path, source))
+                for path in paths
+                if not is_litter(path, source) and may_be_film(path)
+            ]
+        if not own:
+            raise UsageError(f"{source} holds no films.")
+        cases += own
+    return cases
+
+
+def _split_above(path: Path, root: Path) -> str:
+    splits = map(split_named, path.parts[len(root.parts) : -1])
+    return max(splits, key=STAGES.index, default="")
 
 
 def _read(source: Path, columns: Mapping[str, str], positive: str | None) -> Collection:

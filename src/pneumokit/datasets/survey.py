@@ -29,6 +29,7 @@ class Facts:
     file_size: int
     darkest: float
     lightest: float
+    modality: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,19 @@ class Survey:
     fingerprints: Fingerprints
     places: list[int]
     unreadable: list[Skipped]
+
+    def first(self, count: int) -> "Survey":
+        """Only the first `count` readable cases."""
+        own = (self.cases[:count], self.facts[:count], self.fingerprints[:count])
+        return Survey(*own, self.places[:count], self.unreadable)
+
+
+def read_case(case: Case, size: int) -> Scan:
+    """A case's image, for an input of `size`. The table's modality fills in for the file's."""
+    scan = read_scan(case.path, detail=detail_for(size))
+    if scan.modality or scan.tags.modality not in ("", "OT", "SC"):
+        return scan
+    return replace(scan, tags=replace(scan.tags, modality=case.modality or scan.tags.modality))
 
 
 def survey(
@@ -54,7 +68,7 @@ def survey(
     def look(place: int) -> tuple[Facts, str, Fingerprints] | Skipped:
         path = cases[place].path
         try:
-            scan = read_scan(path, detail=detail_for(size))
+            scan = read_case(cases[place], size)
         except UnreadableError as error:
             return Skipped(
                 str(path),
@@ -68,7 +82,8 @@ def survey(
             visit(place, scan, film)
         fine = film if size >= _FINGERPRINT_FROM else prepare(scan, _FINGERPRINT_FROM)
         greys = grey_range(scan.pixels)
-        facts = Facts(scan.width, scan.height, scan.format, path.stat().st_size, *greys)
+        stored = 0 if scan.slices else path.stat().st_size
+        facts = Facts(scan.width, scan.height, scan.format, stored, *greys, scan.modality)
         return facts, scan.patient_key, fine.resized(FINGERPRINT_SIZE)
 
     found = Survey([], [], fingerprints, [], [])
@@ -83,7 +98,7 @@ def survey(
             case = replace(
                 case, patient=pseudonyms.setdefault(key, f"{PSEUDONYM}{len(pseudonyms) + 1}")
             )
-        found.cases.append(case)
+        found.cases.append(replace(case, modality=facts.modality or case.modality))
         found.facts.append(facts)
         found.places.append(place)
     return replace(found, fingerprints=fingerprints[: len(found.cases)])
@@ -91,6 +106,8 @@ def survey(
 
 def _check_boxes(case: Case, scan: Scan) -> None:
     """Boxes in other units, or for another size of the film, would teach and score wrongly."""
+    if case.boxes and scan.slices:
+        raise UsageError(f"{case.path} is a CT series, and boxes need single slices. Remove them.")
     for x, y, width, height in case.boxes:
         outside = x + width > 1.1 * scan.width or y + height > 1.1 * scan.height
         if outside or max(x, y, width, height) <= 1:

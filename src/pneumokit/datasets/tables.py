@@ -4,11 +4,13 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from pneumokit.datasets.cases import (
     IN_TWO_SPLITS,
+    NO_LABEL,
     STAGES,
     Case,
     Collection,
@@ -22,14 +24,17 @@ from pneumokit.datasets.labels import UNCERTAIN
 from pneumokit.datasets.sheets import column_key, read_sheet
 from pneumokit.errors import UnreadableError, UsageError
 from pneumokit.imaging.preprocessing import Box
+from pneumokit.imaging.scan import modality_named
 
 _BLANK = re.compile(r"n/?a|nan|null|[-\u2013\u2014]|#(n/a|name\?|[a-z/0]+!)", re.IGNORECASE)
 
 
-def read_table(table: Path, columns: Mapping[str, str], positive: str | None) -> Collection:
+def read_table(
+    table: Path, columns: Mapping[str, str], positive: str | None, *, labelled: bool = True
+) -> Collection:
     """One case a film. Rows of the same film pool their boxes, and their labels joined by `|`."""
     sheet = read_sheet(table, known_keys(columns, positive))
-    roles = find_roles(table, sheet.header, columns, positive)
+    roles = find_roles(table, sheet.header, columns, positive, labelled=labelled)
     keys = [column_key(name) for name in sheet.header]
     corners = [keys.index(part) for part in BOX_PARTS] if set(BOX_PARTS) <= set(keys) else []
     used = {*roles.values(), *corners}
@@ -37,20 +42,38 @@ def read_table(table: Path, columns: Mapping[str, str], positive: str | None) ->
     is_rsna = roles["path"] == roles.get("patient") and "target" in keys
     finder = FilmFinder(table.parent)
 
+    def case_of(path: Path, label: str, cells: list[str], where: str) -> Case:
+        row = {role: cells[index] for role, index in roles.items()}
+        other = {name: cells[index] for name, index in others.items()}
+        return Case(
+            path,
+            label,
+            patient=row.get("patient") or patient_in_name(path) or _chexpert_patient(path),
+            split=_split(row.get("split", ""), where),
+            boxes=_boxes(row.get("boxes", ""), [cells[index] for index in corners], where),
+            columns=other,
+            modality=modality_named(other.get("modality", "")),
+        )
+
     cases: dict[Path, Case] = {}
-    skipped = []
+    skipped, unlabelled = [], []
     for line, cells in sheet.rows.items():
         cells = ["" if _BLANK.fullmatch(cell) else cell for cell in cells]
         row = {role: cells[index] for role, index in roles.items()}
         where = f"{table}, line {line}"
-        if "finding" in row:
+        if not labelled:
+            label = ""
+        elif "finding" in row:
             label = _finding(row["finding"], str(positive), where)
         elif is_rsna and row["label"]:
             label = _finding(row["label"], "pneumonia", where)
         else:
             label = _whole(row["label"])
         if not label or not row["path"]:
-            skipped.append(Skipped(row["path"] or where, "no label" if row["path"] else "no path"))
+            skipped.append(Skipped(row["path"] or where, NO_LABEL if row["path"] else "no path"))
+            if row["path"]:
+                with suppress(UnreadableError, UsageError):
+                    unlabelled.append(case_of(finder.find(row["path"]), "", cells, where))
             continue
         split = _split(row.get("split", ""), where)
         try:
@@ -60,20 +83,13 @@ def read_table(table: Path, columns: Mapping[str, str], positive: str | None) ->
                 Skipped(str(table.parent / row["path"]), str(error), "unreadable", split)
             )
             continue
-        case = Case(
-            path,
-            label,
-            patient=row.get("patient") or patient_in_name(path) or _chexpert_patient(path),
-            split=split,
-            boxes=_boxes(row.get("boxes", ""), [cells[index] for index in corners], where),
-            columns={name: cells[index] for name, index in others.items()},
-        )
+        case = case_of(path, label, cells, where)
         if earlier := cases.get(path):
             if (earlier.split or "train") != (case.split or "train"):
                 skipped.append(Skipped(str(path), IN_TWO_SPLITS, "duplicate"))
             case = _joined(earlier, case)
         cases[path] = case
-    return Collection(list(cases.values()), skipped)
+    return Collection(list(cases.values()), skipped, unlabelled, sheet.header)
 
 
 def _joined(earlier: Case, later: Case) -> Case:

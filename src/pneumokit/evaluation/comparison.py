@@ -120,7 +120,7 @@ def _predictions(entry: Entry) -> Rows:
         for place, runs in enumerate(entry.runs.values())
         for run in runs
         for row in _rows(run / "predictions.csv")
-        if row["status"] == "assessed"
+        if row["status"] == "assessed" and row["model"] == run.name
     }
 
 
@@ -135,7 +135,8 @@ def _scores(rows: list[dict[str, str]], classes: Sequence[str], patients: Any) -
 def _run_facts(entry: Entry, model: Model) -> dict[str, Any]:
     runs = [run for runs in entry.runs.values() for run in runs]
     results = [json.loads((run / "metrics.json").read_text()) for run in runs]
-    film = np.random.default_rng(0).integers(256, size=(model.card.image_size,) * 2, dtype=np.uint8)
+    shape = (len(model.card.modalities), *(model.card.image_size,) * 2)
+    film = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     times = []
     for _ in range(10):
         started = time.perf_counter()

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from pneumokit.datasets.subgroups import chosen_divisions
 from pneumokit.datasets.summary import skipped_lines, summarise, summary_lines
 from pneumokit.datasets.used_films import load_used_films, overlap_findings
 from pneumokit.errors import PneumokitError, UsageError
+from pneumokit.evaluation.fusion import modality_results
 from pneumokit.evaluation.paired import compare_models
 from pneumokit.evaluation.report import write_report
 from pneumokit.evaluation.results import model_results
@@ -42,6 +44,7 @@ def evaluate(
     by: Sequence[str] = (),
     prevalence: float | Sequence[float] = PREVALENCES,
     force: bool = False,
+    text_metrics: bool = False,
     label_map: Mapping[str, str] | None = None,
     columns: Mapping[str, str] | None = None,
     positive: str | None = None,
@@ -49,7 +52,8 @@ def evaluate(
     """Write `metrics.json`, `predictions.csv` and `report.html` to `out`, and return the first.
 
     `split` defaults to the test split where there is one, and otherwise to all the films. Several
-    models are compared in pairs; the top-level figures are the first one's.
+    models are compared in pairs; the top-level figures are the first one's. `text_metrics`
+    adds BLEU, ROUGE, METEOR and CIDEr between the called and the true labels.
     """
     folder = Path(out)
     if (
@@ -62,6 +66,8 @@ def evaluate(
     prevalences = list(prevalence) if isinstance(prevalence, Sequence) else [prevalence]
     if not all(0 < share < 1 for share in prevalences):
         raise UsageError(f"prevalence is {prevalences}; each must be between 0 and 1, as 0.05 is.")
+    if text_metrics:
+        import_module("pneumokit.evaluation.label_text")  # A missing extra should not wait.
     models = _with_same_classes(_named_models(model), label_map or {})
     collection = load_cases(data, label_map=label_map, columns=columns, positive=positive)
     split, chosen = select_split(collection, split or ("test", "all"))
@@ -83,7 +89,15 @@ def evaluate(
         log.info(line)
     history = _history(next(iter(models.values())))
     return write_evaluation(
-        folder, scored, split, skipped, findings, by=by, prevalences=prevalences, history=history
+        folder,
+        scored,
+        split,
+        skipped,
+        findings,
+        by=by,
+        prevalences=prevalences,
+        text_metrics=text_metrics,
+        story={"history": history} if history else {},
     )
 
 
@@ -96,10 +110,11 @@ def write_evaluation(
     *,
     by: Sequence[str] = (),
     prevalences: Sequence[float] = PREVALENCES,
-    history: Sequence[Mapping[str, float]] = (),
+    text_metrics: bool = False,
+    story: Mapping[str, Any] | None = None,
     grid: bytes | None = None,
 ) -> dict[str, Any]:
-    """The three files, for films that are already scored. `history` and `grid` come from a run."""
+    """The three files, for films that are already scored. `story` and `grid` come from a run."""
     unreadable = [item for item in skipped if item.failed]
     _write_predictions(folder / "predictions.csv", scored, unreadable)
     for name in scored.models:
@@ -127,8 +142,16 @@ def write_evaluation(
             name: scored.scores(name).subset(shared) for name in scored.models if shared.any()
         }
         metrics |= {"models": results, "comparisons": compare_models(paired)}
-    if history:
-        metrics["history"] = list(history)
+    first = next(iter(scored.models))
+    if len(scored.models[first].card.modalities) > 1:
+        metrics["modalities"] = modality_results(scored, first)
+    if text_metrics:
+        from pneumokit.evaluation.label_text import text_scores
+
+        metrics["text"] = text_scores(
+            scored.scores(first).subset(scored.assessed(first)), scored.classes
+        )
+    metrics |= story or {}
     write_json(folder / "metrics.json", metrics)
     write_report(folder, metrics, scored, findings, grid)
     return metrics

@@ -8,9 +8,9 @@ from PIL import ImageDraw
 
 from pneumokit.datasets.cases import Case
 from pneumokit.datasets.labels import has_normal_class
+from pneumokit.datasets.survey import read_case
 from pneumokit.evaluation.scoring import Scored
-from pneumokit.imaging.preprocessing import detail_for, prepare
-from pneumokit.imaging.reader import read_scan
+from pneumokit.imaging.preprocessing import prepare
 from pneumokit.inference.model import Model
 from pneumokit.inference.overlay import draw_overlay
 
@@ -48,8 +48,9 @@ def worst_mistakes(scored: Scored, name: str) -> dict[str, list[Mistake]]:
 
 
 def _drawn(case: Case, model: Model) -> Mistake:
-    scan = read_scan(case.path, detail=detail_for(model.card.image_size))
+    scan = read_case(case, model.card.image_size)
     prediction = model.assess(scan, prepare(scan, model.card.image_size), force=True)
+    scan = scan.slices[prediction.slices[0].number] if prediction.slices else scan
     picture = draw_overlay(scan, prediction.heat_map, _SIDE)
     for box in case.boxes:
         x, y, width, height = (length * picture.width / scan.width for length in box)

@@ -62,7 +62,7 @@ def score_cases(cases: Sequence[Case], models: Mapping[str, Model], *, force: bo
         for name, model in models.items():
             own = film if model.card.image_size == size else prepare(scan, model.card.image_size)
             prediction = model.assess(scan, own, path=str(cases[place].path), force=force)
-            found[name][place] = replace(prediction, heat_map=None)
+            found[name][place] = replace(prediction, heat_map=None, slices=())
 
     films = survey(cases, size=size, visit=visit)
     predictions = {name: [found[name][place] for place in films.places] for name in models}

@@ -59,9 +59,9 @@ def decode_frame(frame: bytes, runner: DecodeRunner) -> bytes:
     return pixels.tobytes()
 
 
-def checked_frame(dataset: Dataset, frames: int) -> bytes:
-    """The first frame's stream, once it is known to be whole and of the size the header gives."""
-    frame = get_frame(dataset.PixelData, 0, number_of_frames=frames)
+def checked_frame(dataset: Dataset, frames: int, index: int) -> bytes:
+    """A frame's stream, once it is known to be whole and of the size the header gives."""
+    frame = get_frame(dataset.PixelData, index, number_of_frames=frames)
     # libjpeg fills a missing end with grey and only warns.
     if b"\xff\xd9" not in frame[-64:] and not frame.rstrip(b"\0").endswith(b"\xff\xd9"):
         raise UnreadableError("the compressed pixel data is cut short")

@@ -24,23 +24,28 @@ _PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _PLACEHOLDER_IDS = (b"", b"anon", b"anonymous", b"anonymized", b"anonymised", b"unknown", b"0")
 
 
-def open_dicom(file: IO[bytes]) -> Dataset:
-    """Parse a file, with or without its preamble. Pixel data is read when first used."""
+def open_dicom(file: IO[bytes], defer: int | None = 2**20) -> Dataset:
+    """Parse a file, with or without its preamble. Values past `defer` bytes are read when used."""
     _check_inflated_size(file)
     file.seek(0)
-    return pydicom.dcmread(file, force=True, defer_size="1 MB")
+    return pydicom.dcmread(file, force=True, defer_size=defer)
 
 
 def read_dicom(dataset: Dataset, detail: int | None) -> Scan:
     """Decode a data set's first frame. The data set is left as it was."""
-    dataset = _with_syntax(dataset)
+    width, height, frames = checked_shape(dataset)
+    pixels = _grey(stored_values(dataset, 0, detail), dataset, detail)
+    return Scan(pixels, width, height, "DICOM", frames, tags_of(dataset), patient_key(dataset))
+
+
+def checked_shape(dataset: Dataset) -> tuple[int, int, int]:
+    """Columns, rows and frames, of a data set that has pixels and is within the limits."""
     if not any(element in dataset for element in _PIXEL_ELEMENTS):
-        raise _why_no_pixels(dataset)
+        raise _why_no_pixels(_with_syntax(dataset))
     width, height = (int(first_number(dataset, side) or 0) for side in ("Columns", "Rows"))
     frames = int(first_number(dataset, "NumberOfFrames") or 1)
     check_shape(width, height, frames)
-    pixels = _grey(_stored_values(dataset, frames, detail), dataset, detail)
-    return Scan(pixels, width, height, "DICOM", frames, _tags(dataset), _patient_key(dataset))
+    return width, height, frames
 
 
 def _check_inflated_size(file: IO[bytes]) -> None:
@@ -75,7 +80,9 @@ def _why_no_pixels(dataset: Dataset) -> UnreadableError:
     return NotAnImageError(f"a DICOM object without an image ({kind.keyword or 'private class'})")
 
 
-def _stored_values(dataset: Dataset, frames: int, detail: int | None) -> NDArray[Any]:
+def stored_values(dataset: Dataset, index: int, detail: int | None) -> NDArray[Any]:
+    """One frame, decoded. With `detail` it may come coarser."""
+    dataset, frames = _with_syntax(dataset), checked_shape(dataset)[2]
     syntax = dataset.file_meta.TransferSyntaxUID
     try:
         decoder = get_decoder(syntax)
@@ -86,14 +93,14 @@ def _stored_values(dataset: Dataset, frames: int, detail: int | None) -> NDArray
     plugin = ""
     if codecs.is_available(syntax):
         plugin = codecs.PLUGIN
-        frame = codecs.checked_frame(dataset, frames)
+        frame = codecs.checked_frame(dataset, frames, index)
         if (coarse := codecs.coarse_jpeg_2000(frame, dataset, detail)) is not None:
             return coarse
     elif decoder.is_native and "PixelData" in dataset:
         bits = dataset.Rows * dataset.Columns * dataset.BitsAllocated * frames
         if 8 * len(dataset.PixelData or b"") < bits:
             raise UnreadableError("the pixel data is cut short")
-    return decoder.as_array(dataset, index=0, decoding_plugin=plugin)[0]
+    return decoder.as_array(dataset, index=index, decoding_plugin=plugin)[0]
 
 
 def _grey(stored: NDArray[Any], dataset: Dataset, detail: int | None) -> Grey:
@@ -104,7 +111,9 @@ def _grey(stored: NDArray[Any], dataset: Dataset, detail: int | None) -> Grey:
     return displayed(stored, dataset, detail).astype(np.float32, copy=False)
 
 
-def _tags(dataset: Dataset) -> Tags:
+def tags_of(dataset: Dataset) -> Tags:
+    """What the header says the image shows."""
+
     def text(keyword: str, coded: str = "") -> str:
         value = dataset.get(keyword)
         if not value and coded and dataset.get(coded):
@@ -118,7 +127,8 @@ def _tags(dataset: Dataset) -> Tags:
     )
 
 
-def _patient_key(dataset: Dataset) -> str:
+def patient_key(dataset: Dataset) -> str:
+    """A digest of the patient id, or an empty string for a missing or placeholder one."""
     # Unparsed, because pydicom's warnings about a faulty value would print it.
     value = getattr(dataset.get_item("PatientID"), "value", None) or b""
     identifier = (value if isinstance(value, bytes) else str(value).encode()).strip(b" \0")

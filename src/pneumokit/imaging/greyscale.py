@@ -24,11 +24,17 @@ def displayed(stored: NDArray[Any], dataset: Dataset, detail: int | None) -> Val
     return -values if negative else values
 
 
-def modality_step(stored: Values, dataset: Dataset) -> Values:
+def hounsfield(stored: NDArray[Any], dataset: Dataset, frame: int) -> Values:
+    """One frame of a CT image in Hounsfield units, with its padding as air."""
+    values = _black_padding(stored, dataset, negative=False).astype(np.float32)
+    return modality_step(values, dataset, frame)
+
+
+def modality_step(stored: Values, dataset: Dataset, frame: int = 0) -> Values:
     """Stored values to the modality's units, such as Hounsfield's."""
     if dataset.get("ModalityLUTSequence"):
         return apply_modality_lut(np.rint(stored).astype(np.int64), dataset).astype(np.float32)
-    slope, intercept = _rescale(dataset)
+    slope, intercept = _rescale(dataset, frame)
     return stored * np.float32(slope) + np.float32(intercept)
 
 
@@ -41,16 +47,17 @@ def first_number(dataset: Dataset, keyword: str) -> float | None:
     return None
 
 
-def _rescale(dataset: Dataset) -> tuple[float, float]:
-    source = _holder(dataset, "PixelValueTransformationSequence")
+def _rescale(dataset: Dataset, frame: int = 0) -> tuple[float, float]:
+    source = holder_of(dataset, "PixelValueTransformationSequence", frame)
     return first_number(source, "RescaleSlope") or 1, first_number(source, "RescaleIntercept") or 0
 
 
-def _holder(dataset: Dataset, macro: str) -> Dataset:
-    """Where a step's elements are: enhanced objects keep them in functional groups."""
-    for groups in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
-        if dataset.get(groups) and dataset[groups][0].get(macro):
-            item: Dataset = dataset[groups][0][macro][0]
+def holder_of(dataset: Dataset, macro: str, frame: int = 0) -> Dataset:
+    """Where a frame's elements are: enhanced objects keep them in functional groups."""
+    for kind, place in (("PerFrame", frame), ("Shared", 0)):
+        groups = dataset.get(f"{kind}FunctionalGroupsSequence") or ()
+        if place < len(groups) and groups[place].get(macro):
+            item: Dataset = groups[place][macro][0]
             return item
     return dataset
 
@@ -72,7 +79,7 @@ def _black_padding(stored: NDArray[Any], dataset: Dataset, *, negative: bool) ->
 
 def _voi_step(values: Values, dataset: Dataset) -> Values:
     """The table, else the first window, else the values. One that shows nothing is malformed."""
-    source = _holder(dataset, "FrameVOILUTSequence")
+    source = holder_of(dataset, "FrameVOILUTSequence")
     for step in (_through_table, _through_window):
         shown = step(values, source)
         if shown is not None and shown.min() < shown.max():

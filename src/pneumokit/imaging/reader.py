@@ -2,6 +2,7 @@
 
 import os
 import stat
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeAlias, Union
@@ -10,16 +11,24 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from pneumokit.errors import NotAnImageError, UnreadableError, UsageError
+from pneumokit.errors import NotAnImageError, UnfitError, UnreadableError, UsageError
 from pneumokit.imaging.arrays import read_array
+from pneumokit.imaging.folders import is_litter, walk
+from pneumokit.imaging.grouping import series_among
 from pneumokit.imaging.limits import check_bytes, check_shape
 from pneumokit.imaging.pictures import grey_pixels, open_picture, read_picture
 from pneumokit.imaging.scan import Scan
+from pneumokit.imaging.sniffing import OPENING, is_dicom, is_dicom_dataset, is_nifti, is_series
+from pneumokit.imaging.volume import read_volume
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-Source: TypeAlias = Union[str, os.PathLike[str], bytes, NDArray[Any], Image.Image, "Dataset"]
+    from pneumokit.imaging.series import Series
+
+Source: TypeAlias = Union[
+    str, os.PathLike[str], bytes, NDArray[Any], Image.Image, "Dataset", "Series"
+]
 
 IMAGE_SUFFIXES = frozenset(
     (".dcm", ".dicom", ".ima", ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp")
@@ -27,7 +36,7 @@ IMAGE_SUFFIXES = frozenset(
 
 
 def read_scan(source: Source, *, detail: int | None = None) -> Scan:
-    """Read one image, known by its content and not its name.
+    """Read one image or CT series, known by its content and not its name.
 
     `detail` allows a faster, coarser decoding whose shorter side has at least that many pixels.
     Raises `UnreadableError` with the reason.
@@ -48,9 +57,28 @@ def read_scan(source: Source, *, detail: int | None = None) -> Scan:
     return scan
 
 
-def is_dicom_dataset(source: object) -> bool:
-    """Whether this is a pydicom data set, found without the slow import of pydicom."""
-    return hasattr(source, "group_dataset")
+def _read_dicom(dataset: "Dataset", detail: int | None) -> Scan:
+    from pneumokit.imaging.dicom import read_dicom
+    from pneumokit.imaging.series import group_series
+
+    found = group_series([dataset])
+    return read_volume(found[0].volume()) if found else read_dicom(dataset, detail)
+
+
+def _read_folder(folder: Path) -> Scan:
+    """The series in a folder or below it. Of one study's several, the longest that is fit."""
+    found = series_among(path for path in walk(folder) if not is_litter(path, folder))
+    if not found:
+        os.scandir(folder).close()  # Raises the reason why a folder could not be walked.
+        raise UnreadableError("the folder holds no DICOM CT series")
+    if len({series.header.get("StudyInstanceUID") for series in found}) > 1:
+        raise UnreadableError("the folder holds several CT studies; give each its own")
+    longest, *others = sorted(found, key=lambda series: -len(series.frames))
+    for series in (longest, *others):
+        with suppress(UnfitError):
+            if len(series.frames) > 1:
+                return read_volume(series.volume())
+    return read_volume(longest.volume())
 
 
 def _read(source: Source, detail: int | None) -> Scan:
@@ -65,9 +93,9 @@ def _read(source: Source, detail: int | None) -> Scan:
         upright = ImageOps.exif_transpose(source)
         return Scan(grey_pixels(upright, detail), *upright.size, "array")
     if is_dicom_dataset(source):
-        from pneumokit.imaging.dicom import read_dicom
-
-        return read_dicom(source, detail)
+        return _read_dicom(source, detail)
+    if is_series(source):
+        return read_volume(source.volume())
     raise UsageError(
         f"Cannot read a {type(source).__name__}. Give a path, a file's bytes, a NumPy array, "
         "a Pillow image or a pydicom data set."
@@ -77,11 +105,11 @@ def _read(source: Source, detail: int | None) -> Scan:
 def _read_path(path: Path, detail: int | None) -> Scan:
     status = path.stat()
     if stat.S_ISDIR(status.st_mode):
-        os.scandir(path).close()  # Raises the reason why a folder could not be walked.
+        return _read_folder(path)
     if not stat.S_ISREG(status.st_mode):
         raise NotAnImageError("not a regular file")
     # Scanners name DICOM files with no suffix, or by their UID.
-    suffix = path.suffix.lower()
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     nameless = not suffix or suffix[1:].isdigit()
     expected = suffix in IMAGE_SUFFIXES or (nameless and not status.st_size)
     with path.open("rb") as file:
@@ -90,15 +118,17 @@ def _read_path(path: Path, detail: int | None) -> Scan:
 
 def _read_file(file: IO[bytes], size: int, detail: int | None, *, expected: bool) -> Scan:
     """`expected` says that the file claims to be an image, so that anything else is a fault."""
-    opening = file.read(132)
+    opening = file.read(OPENING)
     file.seek(0)
-    # Without a preamble, a DICOM file opens with an element of group 2 or 8.
-    headless = opening[:2] in (b"\x02\0", b"\x08\0", b"\0\x08") and b"\0" in opening[2:4]
-    if opening[128:] == b"DICM" or headless:
-        from pneumokit.imaging.dicom import open_dicom, read_dicom
+    if is_dicom(opening):
+        from pneumokit.imaging.dicom import open_dicom
 
         check_bytes(size)
-        return read_dicom(open_dicom(file), detail)
+        return _read_dicom(open_dicom(file), detail)
+    if is_nifti(opening):
+        from pneumokit.imaging.nifti import open_nifti
+
+        return read_volume(open_nifti(file))
     if expected:
         check_bytes(size)
     if (picture := open_picture(file)) is not None:

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from pneumokit.imaging.folders import is_litter, walk
+from pneumokit.imaging.grouping import group_sources, walk_grouped
 from pneumokit.imaging.reader import Source
 from pneumokit.inference.prediction import Prediction
 from pneumokit.parallel import in_order
@@ -25,28 +26,32 @@ class Batch:
 
     def __iter__(self) -> Iterator[Prediction]:
         self.skipped = 0
+        sources = group_sources(self._sources)
         # Walked twice, so that no list of the files is held.
-        total = sum(1 for _ in self._inputs())
-        with closing(in_order(self._work, self._inputs())) as outcomes:
-            for prediction in track(outcomes, "Scoring", total):
-                if prediction is None:
-                    self.skipped += 1
-                else:
+        total = sum(sum(1 for _ in walk(Path(s))) if is_folder(s) else 1 for s in sources)
+        with closing(in_order(self._work, _inputs(sources))) as outcomes:
+            for prediction, skipped in track(outcomes, "Scoring", total):
+                self.skipped += skipped
+                if prediction is not None:
                     yield prediction
 
-    def _inputs(self) -> Iterator[tuple[Source, Path | None]]:
-        for source in self._sources:
-            if is_folder(source):
-                folder = Path(source)  # type: ignore[arg-type]
-                yield from ((path, folder) for path in walk(folder))
-            else:
-                yield source, None
-
-    def _work(self, job: tuple[Source, Path | None]) -> Prediction | None:
+    def _work(self, job: tuple[Source | None, Path | None]) -> tuple[Prediction | None, bool]:
         source, folder = job
+        if source is None and folder:  # A slice, whose series has its own job.
+            return None, False
         if isinstance(source, Path) and folder and is_litter(source, folder):
-            return None
-        return self._score(source, folder is not None)
+            return None, True
+        prediction = self._score(source, folder is not None)  # type: ignore[arg-type]
+        return prediction, prediction is None
+
+
+def _inputs(sources: Sequence[Source]) -> Iterator[tuple[Source | None, Path | None]]:
+    for source in sources:
+        if is_folder(source):
+            folder = Path(source)  # type: ignore[arg-type]
+            yield from ((found, folder) for found in walk_grouped(folder))
+        else:
+            yield source, None
 
 
 def is_folder(source: object) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "pneumokit"
 
 
@@ -44,6 +44,7 @@ class Card:
     caveats: dict[str, str] = field(default_factory=dict)
     recipe: dict[str, Any] = field(default_factory=dict)
     training_data: list[dict[str, Any]] = field(default_factory=list)
+    model_labelled: int = 0
     validation: dict[str, Any] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     recalibration: dict[str, Any] | None = None
@@ -53,6 +54,11 @@ class Card:
         decides = self.threshold is None if count > 2 else 0 <= (self.threshold or -1) <= 1
         if count < 2 or not decides or len(self.calibration.offsets) != count:
             raise ValueError("the classes, calibration and threshold do not agree")
+
+    @property
+    def modalities(self) -> list[str]:
+        """What the model reads, in the order of its input's channels."""
+        return self.modality.split("+")
 
     def decide(self, probabilities: NDArray[np.float64]) -> NDArray[np.intp]:
         """Probabilities (..., classes) to class indexes (...)."""

@@ -1,21 +1,28 @@
-"""Deciding whether an image is an upright frontal chest film, from its tags and its pixels."""
+"""Deciding whether an image is what a model is for, from its tags and its pixels."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 
 from pneumokit.imaging.preprocessing import Film, prepare
-from pneumokit.imaging.scan import Scan, Tags
+from pneumokit.imaging.scan import CT, XRAY, Scan, Tags, modality_named
 from pneumokit.inference.model_file import BUNDLED, ModelFile, open_model_file
 
 FRONTAL = "frontal"
 # The highest round figure that passes 99.5% of frontal validation films.
 SURE_ENOUGH = 0.9
+# No X-ray and 1 in 338 other images reach this; 159 of 160 CT slices do.
+_SURE_ENOUGH_OF_CT = 0.05
 
+_TRAIN_FOR_CT = (
+    "This model reads X-rays; train one for CT with: pneumokit train CT_DATA --recipe ct"
+)
+_NOT_FOR_XRAYS = "the image is an X-ray, and this model reads CT"
 _LOOKS = {
     "lateral": "looks like a lateral view",
-    "CT": "looks like a CT slice",
+    "CT": f"looks like a CT slice. {_TRAIN_FOR_CT}",
     "sideways": "looks sideways; turn it upright",
     "upside down": "looks upside down; turn it upright",
     "inverted": "looks inverted; bone should be white",
@@ -33,21 +40,43 @@ _OTHER_PARTS = re.compile(
 _NOT_FRONTAL = re.compile(r"^(LL|RL|LLD|RLD|LLO|RLO|LAO|RAO|LPO|RPO)$|\bLAT|OBL|DECUB")
 
 
-def refusal(scan: Scan, film: Film) -> str | None:
-    """The check that an image fails, or None when it may be scored."""
-    if reason := _tag_refusal(scan.tags):
+def modality_of(scan: Scan, film: Film) -> str:
+    """`XRAY` or `CT`, by the file's own word or else by its look."""
+    return scan.modality or (CT if _looks(scan, film)[CT] >= _SURE_ENOUGH_OF_CT else XRAY)
+
+
+def modality_refusal(scan: Scan, modalities: Sequence[str]) -> str | None:
+    """Why a file that states its modality is not for a model, which holds even without the gate."""
+    if scan.modality in ("", *modalities):
+        return None
+    return f"the modality is CT. {_TRAIN_FOR_CT}" if scan.modality == CT else _NOT_FOR_XRAYS
+
+
+def refusal(scan: Scan, film: Film, modality: str = XRAY) -> str | None:
+    """The check that an image fails as a frontal chest film or a chest CT, or None."""
+    if reason := _tag_refusal(scan.tags, modality):
         return reason
+    if scan.slices:  # Reading it has found the lungs.
+        return None
     if scan.frames > 1:
         return f"the file has {scan.frames} frames, and a chest film has one"
     width, height = film.area[2:]
     if min(width, height) < len(film.pixels) / 2:
         return f"at {width:.0f} x {height:.0f} pixels, the image is too small to judge"
-    gate = _gate()
-    size = gate.card.image_size
-    looks = appearance(gate, film if len(film.pixels) >= size else prepare(scan, size))
+    looks = _looks(scan, film)
+    if modality == CT:
+        if looks[CT] >= _SURE_ENOUGH_OF_CT:
+            return None
+        return _NOT_FOR_XRAYS if looks[FRONTAL] > 0.5 else "the image does not look like a chest CT"
     if looks.pop(FRONTAL) >= SURE_ENOUGH:
         return None
     return f"the image {_LOOKS[max(looks, key=looks.__getitem__)]}"
+
+
+def _looks(scan: Scan, film: Film) -> dict[str, float]:
+    gate = _gate()
+    size = gate.card.image_size
+    return appearance(gate, film if len(film.pixels) >= size else prepare(scan, size))
 
 
 def appearance(gate: ModelFile, film: Film) -> dict[str, float]:
@@ -57,11 +86,13 @@ def appearance(gate: ModelFile, film: Film) -> dict[str, float]:
     return dict(zip(gate.card.classes, probabilities.tolist(), strict=True))
 
 
-def _tag_refusal(tags: Tags) -> str | None:
+def _tag_refusal(tags: Tags, modality: str) -> str | None:
     # Only the matched term is quoted: the rest of a free-text tag could hold anything.
-    if tags.modality not in _FILM_MODALITIES:
+    if tags.modality not in _FILM_MODALITIES and modality_named(tags.modality) != modality:
         named = tags.modality if re.fullmatch(r"[A-Z]{2,3}|RT[A-Z]+", tags.modality) else "another"
-        return f"the DICOM modality is {named}, not a plain X-ray"
+        return f"the DICOM modality is {named}, not {'CT' if modality == CT else 'a plain X-ray'}"
+    if modality == CT:  # One CT often covers several parts, and is tagged with any of them.
+        return None
     if (part := _OTHER_PARTS.search(tags.body_part)) and not _CHEST.search(tags.body_part):
         return f"the DICOM body part is {part.group()}, not the chest"
     if (view := _NOT_FRONTAL.search(tags.view)) and not re.search(r"\b(PA|AP)\b.*LAT", tags.view):

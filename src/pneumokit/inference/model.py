@@ -1,24 +1,29 @@
 """Scoring films with a model."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 
 from pneumokit.datasets.labels import has_normal_class
-from pneumokit.errors import NotAnImageError, UnreadableError, UsageError
+from pneumokit.errors import NotAnImageError, UnfitError, UnreadableError, UsageError
 from pneumokit.imaging.clahe import clahe
+from pneumokit.imaging.grouping import group_sources
 from pneumokit.imaging.preprocessing import Film, detail_for, prepare
-from pneumokit.imaging.reader import Source, is_dicom_dataset, read_scan
+from pneumokit.imaging.reader import Source, read_scan
 from pneumokit.imaging.scan import Scan
+from pneumokit.imaging.sniffing import is_dicom_dataset, is_series
 from pneumokit.inference.batch import Batch, is_folder
-from pneumokit.inference.gate import refusal
+from pneumokit.inference.gate import modality_of, modality_refusal, refusal
 from pneumokit.inference.heatmap import HeatMap
 from pneumokit.inference.model_file import BUNDLED, Logits, ModelFile, open_model_file
-from pneumokit.inference.prediction import Prediction
+from pneumokit.inference.pooling import by_suspicion, series_logits, slices_that_count
+from pneumokit.inference.prediction import Prediction, Slice
+from pneumokit.parallel import in_order
 
 Folder = str | os.PathLike[str]
 
@@ -59,8 +64,8 @@ class Model:
         """One prediction for one film; a list for a folder or for several inputs.
 
         A film is a path, a file's bytes, an array, a Pillow image or a pydicom data set. A bad one
-        gives a prediction with the status `error`. `heatmaps` is a folder to draw pictures in, and
-        `force` scores even what the gate refuses.
+        gives a prediction with the status `error`, and a CT series' slices give one between them.
+        `heatmaps` is a folder to draw pictures in, and `force` scores even what the gate refuses.
         """
         if is_folder(source) or _is_several(source):
             return list(self.stream(source, heatmaps=heatmaps, force=force))
@@ -82,56 +87,143 @@ class Model:
             lambda one, found: self._score(one, folder, force=force, skippable=found),
         )
 
+    def predict_together(
+        self, sources: Sequence[Source], *, heatmaps: Folder | None = None, force: bool = False
+    ) -> Prediction:
+        """One prediction from a patient's X-ray and CT, for a model that was trained on both.
+
+        Where one of them cannot be assessed, neither is the pair, and `parts` has the other's own.
+        """
+        if len(self.card.modalities) < 2:
+            raise UsageError(f"This model reads only {self.card.modality}, so it can fuse nothing.")
+        sources = group_sources(sources)
+        if len(sources) > 2 or not sources:
+            raise UsageError(f"Give one X-ray and one CT of a patient, not {len(sources)} inputs.")
+        scans, parts = zip(*(self.examine(source, force=force) for source in sources), strict=True)
+        folder = _made(heatmaps)
+        parts = tuple(_drawn(folder, scan, part) for scan, part in zip(scans, parts, strict=True))
+        faulty: list[Prediction] = [part for part in parts if part.status != "assessed"]
+        if faulty:
+            return replace(faulty[0], parts=parts)
+        return self.fuse(scans, parts)
+
+    def fuse(self, scans: Sequence[Scan], parts: Sequence[Prediction]) -> Prediction:
+        """Join the assessed scans of one patient. Of a series, its most suspicious slices count."""
+        films: dict[str, list[Film]] = {}
+        for scan, part in zip(scans, parts, strict=True):
+            counted = part.slices[: slices_that_count(len(part.slices), self.classes)]
+            leading = [scan.slices[one.number] for one in counted]
+            own = [prepare(one, self.card.image_size) for one in leading or [scan]]
+            if films.setdefault(modality := self.reads_as(scan, own[0]), own) is not own:
+                raise UsageError(f"Both inputs are {modality}. Give one X-ray and one CT.")
+        pairs = (dict(zip(films, pair, strict=True)) for pair in product(*films.values()))
+        logits = np.mean([self.run(pair)[0] for pair in pairs], axis=0)
+        return replace(parts[0], **self._call(logits), slices=(), parts=tuple(parts))
+
+    def examine(self, source: Source, *, force: bool = False) -> tuple[Scan | None, Prediction]:
+        """One film or series as it was read, for showing, and its prediction."""
+        try:
+            return self._examine(source, force=force)
+        except NotAnImageError as error:
+            return None, Prediction(_name(source), "error", reason=str(error))
+
     def assess(
         self, scan: Scan, film: Film, *, path: str | None = None, force: bool = False
     ) -> Prediction:
-        """Score a film that is already read and prepared at the card's `image_size`."""
-        if self.card.gate and not force and (reason := refusal(scan, film)):
-            return Prediction(path, "not_assessed", reason=reason)
-        logits, maps = self.file.run(clahe(film.pixels, self.card.clahe))
-        if not (np.isfinite(logits).all() and np.isfinite(maps).all()):
+        """Score a film or series that is already read, and prepared at the card's `image_size`."""
+        modality = self.reads_as(scan, film)
+        if not force:
+            reason = modality_refusal(scan, self.card.modalities)
+            if reason := reason or (refusal(scan, film, modality) if self.card.gate else None):
+                return Prediction(path, "not_assessed", reason=reason)
+
+        def read(number: int) -> tuple[Logits, Slice]:
+            own = prepare(scan.slices[number], self.card.image_size) if number else film
+            logits, maps = self.run({modality: own})
+            if not (np.isfinite(logits).all() and np.isfinite(maps).all()):
+                raise FloatingPointError
+            probabilities = self._call(logits)["probabilities"]
+            heat_map = self._heat_map(maps, list(probabilities.values()), own)
+            return logits, Slice(number, probabilities, heat_map.peak(), heat_map)
+
+        try:
+            readings = list(in_order(read, scan.slices)) if scan.slices else [read(0)]
+        except FloatingPointError:
             return Prediction(path, "error", reason="the model gave no finite answer")
-        probabilities = self.card.calibration.probabilities(logits)
-        heat_map = self._heat_map(maps, probabilities.tolist(), film)
+        logits = np.array([reading[0] for reading in readings])
+        slices = tuple(readings[place][1] for place in by_suspicion(logits, self.classes))
         return Prediction(
             path,
             "assessed",
-            label=self.classes[int(self.card.decide(probabilities))],
-            probabilities=dict(zip(self.classes, probabilities.tolist(), strict=True)),
+            **self._call(series_logits(logits, self.classes)),
             threshold=self.threshold,
-            peak=heat_map.peak(),
-            heat_map=heat_map,
+            peak=slices[0].peak,
+            heat_map=slices[0].heat_map,
+            slices=slices if scan.slices else (),
         )
 
+    def run(self, films: Mapping[str, Film]) -> tuple[Logits, Logits]:
+        """The logits for one film of each modality given, and the first one's maps."""
+        modalities = self.card.modalities
+        pixels = np.zeros((len(modalities), *(self.card.image_size,) * 2), np.uint8)
+        for modality, film in films.items():
+            pixels[modalities.index(modality)] = clahe(film.pixels, self.card.clahe)
+        logits, maps = self.file.run(pixels)
+        return logits, np.split(maps, len(modalities))[modalities.index(next(iter(films)))]
+
+    def reads_as(self, scan: Scan, film: Film) -> str:
+        """Which of the model's modalities to read an image as."""
+        modalities = self.card.modalities
+        return modalities[0] if len(modalities) == 1 else modality_of(scan, film)
+
+    def _call(self, logits: Logits) -> dict[str, Any]:
+        probabilities = self.card.calibration.probabilities(logits)
+        return {
+            "label": self.classes[int(self.card.decide(probabilities))],
+            "probabilities": dict(zip(self.classes, probabilities.tolist(), strict=True)),
+        }
+
     def _heat_map(self, maps: Logits, probabilities: list[float], film: Film) -> HeatMap:
-        """Where the finding would be, times its chance, so that a clear film looks clear."""
         if self.card.heat_map == "lesion":
             return HeatMap(maps[0], film.area, 1 - probabilities[0])
         first = 1 if has_normal_class(self.classes) else 0
         shown = first + int(np.argmax(probabilities[first:]))
-        evidence = maps[shown] - np.delete(maps, shown, axis=0).mean(axis=0)
-        # Activations have no scale of their own, so only those well above the film's mean are hot.
-        spread = evidence.std() + np.float32(1e-6)
-        return HeatMap(
-            2.5 * ((evidence - evidence.mean()) / spread - 1), film.area, probabilities[shown]
-        )
+        return HeatMap.from_activations(maps, shown, film.area, probabilities[shown])
+
+    def _examine(self, source: Source, *, force: bool) -> tuple[Scan | None, Prediction]:
+        path = _name(source)
+        try:
+            scan = read_scan(source, detail=detail_for(self.card.image_size))
+        except NotAnImageError:
+            raise
+        except UnreadableError as error:
+            if isinstance(error, UnfitError):
+                return None, Prediction(path, "not_assessed", reason=str(error))
+            return None, Prediction(path, "error", reason=str(error))
+        return scan, self.assess(scan, prepare(scan, self.card.image_size), path=path, force=force)
 
     def _score(
         self, source: Source, heatmaps: Path | None, *, force: bool, skippable: bool
     ) -> Prediction | None:
-        path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+        examine = self._examine if skippable else self.examine
         try:
-            scan = read_scan(source, detail=detail_for(self.card.image_size))
-        except UnreadableError as error:
-            if skippable and isinstance(error, NotAnImageError):
-                return None
-            return Prediction(path, "error", reason=str(error))
-        prediction = self.assess(scan, prepare(scan, self.card.image_size), path=path, force=force)
-        if heatmaps is None or prediction.status != "assessed":
-            return prediction
-        from pneumokit.inference.overlay import save_picture
+            return _drawn(heatmaps, *examine(source, force=force))
+        except NotAnImageError:
+            return None
 
-        return replace(prediction, picture=str(save_picture(heatmaps, scan, prediction)))
+
+def _name(source: Source) -> str | None:
+    if is_series(source):
+        return source.name or None
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else None
+
+
+def _drawn(folder: Path | None, scan: Scan | None, prediction: Prediction) -> Prediction:
+    if folder is None or scan is None or prediction.status != "assessed":
+        return prediction
+    from pneumokit.inference.overlay import with_pictures
+
+    return with_pictures(folder, scan, prediction)
 
 
 def _is_several(source: object) -> bool:

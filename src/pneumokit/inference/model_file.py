@@ -33,13 +33,14 @@ class ModelFile:
     session: Any
 
     def run(self, pixels: NDArray[np.uint8]) -> tuple[Logits, Logits]:
-        """One film (size, size) to its logits (classes,) and map logits (maps, h, w)."""
+        """A film (size, size) for each modality, to logits (classes,) and maps (maps, h, w)."""
         return run_session(self.session, pixels)
 
 
 def run_session(session: Any, pixels: NDArray[np.uint8]) -> tuple[Logits, Logits]:
     """`ModelFile.run`, for a graph that has no card yet."""
-    logits, maps = session.run(["logits", "maps"], {"films": pixels.astype(np.float32)[None, None]})
+    films = pixels.astype(np.float32).reshape(1, -1, *pixels.shape[-2:])
+    logits, maps = session.run(["logits", "maps"], {"films": films})
     return logits[0], maps[0]
 
 

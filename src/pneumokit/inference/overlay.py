@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,8 +16,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from pneumokit.imaging.folders import HEATMAP_SUFFIX
 from pneumokit.imaging.preprocessing import Box, grey_range, stretch
-from pneumokit.imaging.scan import Scan
-from pneumokit.inference.prediction import Prediction
+from pneumokit.imaging.scan import CT, Scan
+from pneumokit.inference.prediction import SLICES_SHOWN, Prediction
 
 PICTURE_SIDE = 640
 _CLEAR_BELOW = 0.15
@@ -41,13 +42,20 @@ class Heat(Protocol):
         """Values from 0 to 1, of shape (height, width)."""
 
 
+def shown_greys(scan: Scan) -> NDArray[np.uint8]:
+    """The pixels as people see them. A CT slice is already in its window."""
+    if scan.modality == CT and scan.pixels.dtype == np.uint8:
+        return np.asarray(scan.pixels, np.uint8)
+    low, high = grey_range(scan.pixels)
+    margin = 0.08 * (high - low)
+    return stretch(scan.pixels, low - margin, high + margin)
+
+
 def draw_overlay(scan: Scan, heat_map: Heat | None, side: int = PICTURE_SIDE) -> Image.Image:
     """The whole upright film, `side` pixels along its longer edge, under its heat."""
     scale = side / max(scan.width, scan.height)
     size = (max(1, round(scan.width * scale)), max(1, round(scan.height * scale)))
-    low, high = grey_range(scan.pixels)
-    margin = 0.08 * (high - low)
-    film = Image.fromarray(stretch(scan.pixels, low - margin, high + margin))
+    film = Image.fromarray(shown_greys(scan))
     picture = film.resize(size, Image.Resampling.BILINEAR).convert("RGB")
     if heat_map is not None:
         x, y, width, height = (round(length * scale) for length in heat_map.area)
@@ -75,12 +83,25 @@ def picture_path(folder: Path, scan: Scan, source: str | None, subject: str = ""
     return folder / ("-".join(words) + HEATMAP_SUFFIX)
 
 
-def save_picture(folder: Path, scan: Scan, prediction: Prediction) -> Path:
-    """Write an assessed film's picture."""
-    path = picture_path(folder, scan, prediction.path)
-    picture = with_caption(draw_overlay(scan, prediction.heat_map), prediction.headline())
-    write_png(path, picture)
-    return path
+def draw_result(scan: Scan, prediction: Prediction, rank: int = 0) -> Image.Image:
+    """An assessed film under its heat and above its result; of a series, the slice of that rank."""
+    caption, heat_map = prediction.headline(), prediction.heat_map
+    if prediction.slices:
+        shown = prediction.slices[rank]
+        caption += f", slice {shown.number} of {scan.frames}"
+        scan, heat_map = scan.slices[shown.number], shown.heat_map
+    return with_caption(draw_overlay(scan, heat_map), caption)
+
+
+def with_pictures(folder: Path, scan: Scan, prediction: Prediction) -> Prediction:
+    """Write an assessed film's picture, or those of a series' most suspicious slices."""
+    subjects = [f"slice {shown.number}" for shown in prediction.slices[:SLICES_SHOWN]] or [""]
+    paths = [picture_path(folder, scan, prediction.path, subject) for subject in subjects]
+    for rank, path in enumerate(paths):
+        write_png(path, draw_result(scan, prediction, rank))
+    drawn = [replace(s, picture=str(p)) for s, p in zip(prediction.slices, paths, strict=False)]
+    slices = (*drawn, *prediction.slices[len(drawn) :])
+    return replace(prediction, picture=str(paths[0]), slices=slices)
 
 
 def write_png(path: Path, picture: Image.Image) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pneumokit.inference.heatmap import HeatMap
 
+SLICES_SHOWN = 5
 NOTICE = (
     'For research only; not a medical device. "No pneumonia" does not mean "normal": '
     "other disease is not looked for."
@@ -13,10 +14,32 @@ NOTICE = (
 
 
 @dataclass(frozen=True)
+class Slice:
+    """One slice of a CT series, by its `number` from 1 at the head, with its own probabilities."""
+
+    number: int
+    probabilities: dict[str, float]
+    peak: tuple[int, int]
+    heat_map: HeatMap = field(repr=False, compare=False)
+    picture: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Its entry in `predict --json`."""
+        found = {
+            "number": self.number,
+            "probabilities": self.probabilities,
+            "peak": list(self.peak),
+        }
+        return found | ({"picture": self.picture} if self.picture else {})
+
+
+@dataclass(frozen=True)
 class Prediction:
     """`not_assessed` and `error` carry a `reason`, and nothing else.
 
     `peak` is the heat map's strongest point: x and y in the upright source image's pixels.
+    A CT series has its scored `slices`, the most suspicious first, and that one's peak and map.
+    An X-ray and a CT that were scored together have each one's own prediction as `parts`.
     """
 
     path: str | None
@@ -28,6 +51,8 @@ class Prediction:
     reason: str | None = None
     picture: str | None = None
     heat_map: HeatMap | None = field(default=None, repr=False, compare=False)
+    slices: tuple[Slice, ...] = field(default=(), repr=False)
+    parts: "tuple[Prediction, ...]" = field(default=(), repr=False)
 
     def headline(self) -> str:
         """The result in a line, for people."""
@@ -41,7 +66,7 @@ class Prediction:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """The object that `predict --json` prints. It has `picture` only when one was written."""
+        """The object that `predict --json` prints, with the last three keys only if they apply."""
         return {
             "path": self.path,
             "status": self.status,
@@ -51,6 +76,10 @@ class Prediction:
             "peak": self.peak and list(self.peak),
             "reason": self.reason,
             **({"picture": self.picture} if self.picture else {}),
+            **(
+                {"slices": [s.to_dict() for s in self.slices[:SLICES_SHOWN]]} if self.slices else {}
+            ),
+            **({"parts": [part.to_dict() for part in self.parts]} if self.parts else {}),
         }
 
 

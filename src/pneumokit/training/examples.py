@@ -11,17 +11,21 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pneumokit.datasets.cache import read_rows
+from pneumokit.inference.model_file import Logits
+from pneumokit.inference.pooling import series_logits
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Parallel sequences: each film's row in the cache, its class index and its data set."""
+    """In parallel: each film's row in the cache, class index, data set, and case number from 0."""
 
     cache: Path
     image_size: int
+    classes: tuple[str, ...]
     rows: NDArray[np.intp]
     truth: NDArray[np.intp]
     data_sets: list[str]
+    cases: NDArray[np.intp]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -34,6 +38,12 @@ class Examples:
             torch.from_numpy(masks).to(device)[:, None].float(),
             torch.from_numpy(self.truth[picks]).to(device),
         )
+
+    def by_case(self, logits: Logits) -> tuple[Logits, NDArray[np.intp]]:
+        """From each film's logits to each case's, a series' slices pooled, with its class."""
+        starts = np.flatnonzero(np.diff(self.cases, prepend=-1))
+        pooled = [series_logits(own, self.classes) for own in np.split(logits, starts[1:])]
+        return np.array(pooled), self.truth[starts]
 
     def in_turn(self, batch_size: int) -> Iterator[NDArray[np.intp]]:
         """Every film once, in order."""

@@ -6,16 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from scipy.special import softmax
 
 from pneumokit.datasets.labels import label_key
 from pneumokit.datasets.loading import AnyPath, Data, as_paths
 from pneumokit.errors import UsageError, needs_extra, suggestion
 from pneumokit.imaging.clahe import clahe
 from pneumokit.imaging.folders import HEATMAP_SUFFIX
+from pneumokit.imaging.grouping import series_in
 from pneumokit.imaging.preprocessing import detail_for, prepare
-from pneumokit.imaging.reader import read_scan
+from pneumokit.imaging.reader import Source, read_scan
 from pneumokit.imaging.scan import Scan
-from pneumokit.inference.card import Calibration
+from pneumokit.imaging.sniffing import may_be_ct
 from pneumokit.inference.model import load_model
 from pneumokit.inference.overlay import picture_path, write_png
 from pneumokit.inference.prediction import Prediction
@@ -48,44 +50,56 @@ class Explainer:
     def __init__(self, run: RunFolder, epochs: Sequence[int | str] | None = None) -> None:
         self.model = load_model(run.model)
         card, recipe = self.model.card, load_recipe(run.recipe)
-        saved = {str(epoch): path for epoch, path in run.snapshots().items()} | {FINAL: run.weights}
-        aliases = {str(run.record["kept_epoch"]): FINAL}
-        self._networks = {}
-        for epoch in (aliases.get(str(e), str(e)) for e in epochs or saved):
-            if epoch not in saved:
-                raise UsageError(
-                    f"{run.path} has no weights of epoch {epoch}. It has: {', '.join(saved)}."
-                )
-            with torch.random.fork_rng([]):
-                network = Network(
-                    recipe,
-                    len(card.classes),
-                    lesion_map=card.heat_map == "lesion",
-                    pretrained=False,
-                )
-            network.load_state_dict(load_file(saved[epoch]))
-            self._networks[epoch] = network
+        self._networks: dict[str, dict[str, Network]] = {}
+        for modality, part in run.encoders(card.modalities).items():
+            saved = {str(epoch): path for epoch, path in part.snapshots().items()}
+            saved[FINAL] = part.weights
+            aliases = {str(part.record["kept_epoch"]): FINAL}
+            for epoch in (aliases.get(str(e), str(e)) for e in epochs or saved):
+                if epoch not in saved:
+                    raise UsageError(
+                        f"{part.path} has no weights of epoch {epoch}. It has: {', '.join(saved)}."
+                    )
+                with torch.random.fork_rng([]):
+                    lesion_map = card.heat_map == "lesion"
+                    network = Network(
+                        recipe, len(card.classes), lesion_map=lesion_map, pretrained=False
+                    )
+                network.load_state_dict(load_file(saved[epoch]))
+                self._networks.setdefault(modality, {})[epoch] = network
 
     def views(self, scan: Scan) -> dict[str, list[View]]:
-        """For each class, its view at each epoch. Only the final probabilities are calibrated."""
+        """For each class, its view at each epoch. The final probabilities are the model file's."""
         card = self.model.card
         film = prepare(scan, card.image_size)
+        modality = self.model.reads_as(scan, film)
         found: dict[str, list[View]] = {label: [] for label in card.classes}
-        for epoch, network in self._networks.items():
+        for epoch, network in self._networks[modality].items():
             logits, maps = grad_cams(network, clahe(film.pixels, card.clahe))
-            calibration = card.calibration if epoch == FINAL else Calibration(1, (0,) * len(logits))
-            stage = epoch if epoch == FINAL else f"epoch {epoch}"
-            for label, chance, cam in zip(
-                found, calibration.probabilities(logits), maps, strict=True
-            ):
+            stage, chances = f"epoch {epoch}", softmax(logits)
+            if epoch == FINAL:
+                stage = FINAL
+                chances = card.calibration.probabilities(self.model.run({modality: film})[0])
+            for label, chance, cam in zip(found, chances, maps, strict=True):
                 found[label].append(
                     View(label, stage, float(chance), GradCam(np.array(cam), film.area))
                 )
         return found
 
-    def read(self, path: AnyPath) -> Scan:
-        """A film, as finely as the network needs."""
-        return read_scan(path, detail=detail_for(self.model.card.image_size))
+    def shown(self, scan: Scan) -> Scan:
+        """A film itself, or a series' most suspicious slice."""
+        if not scan.slices:
+            return scan
+        found = self.model.assess(scan, prepare(scan, self.model.card.image_size), force=True)
+        return scan.slices[found.slices[0].number]
+
+    def read(self, prediction: Prediction) -> Scan:
+        """What to show of a prediction's source, as finely as the network needs."""
+        source: Source = Path(str(prediction.path))
+        # One of several series in a folder is named by its first file.
+        if prediction.slices and isinstance(source, Path) and may_be_ct(source):
+            source = next(one for one in series_in(source.parent) if source in one.paths)
+        return self.shown(read_scan(source, detail=detail_for(self.model.card.image_size)))
 
 
 def explain(
@@ -129,7 +143,7 @@ def _triples(
     for prediction in predictions:
         explanation = Explanation(prediction)
         if prediction.path and prediction.label:
-            scan = explainer.read(prediction.path)
+            scan = explainer.read(prediction)
             views = explainer.views(scan)
             for view in (view for label in wanted or [prediction.label] for view in views[label]):
                 path = picture_path(out, scan, prediction.path, f"{view.label} {view.stage}")
@@ -147,7 +161,7 @@ def _grids(
             yield Explanation(prediction)
             continue
         path = out / f"grid-{page}{HEATMAP_SUFFIX}"
-        scan = explainer.read(prediction.path)
+        scan = explainer.read(prediction)
         views = explainer.views(scan)
         rows += [grid_row(scan, Path(prediction.path).name, views[label]) for label in wanted]
         yield Explanation(prediction, [path])

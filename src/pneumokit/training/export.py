@@ -8,23 +8,41 @@ import numpy as np
 import onnx
 import torch
 from onnx import helper, numpy_helper
-from torch import Tensor
+from torch import Tensor, nn
 
 from pneumokit.errors import PneumokitError
 from pneumokit.inference.model_file import open_session
-from pneumokit.training.network import Network
+from pneumokit.training.network import Network, pooled
 
+_GRID_SIDE = 4
 _TOLERANCE = 1e-3
 _PACKED_TOLERANCE = 2e-2
 _FEWEST_WEIGHTS_TO_PACK = 256
 
 
-def export(network: Network, films: Tensor) -> bytes:
+class _WithGrid(nn.Module):
+    """A network that also gives its feature map (n, cells, channels), whose mean has length 1."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, films: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        features = self.network.features(films)
+        side = min(_GRID_SIDE, *(found.shape[2] for found in features))
+        grids = [pooled(found, side).unflatten(1, (found.shape[1], -1)) for found in features]
+        grid = torch.cat(grids, dim=1).transpose(1, 2)
+        length = (grid.mean(dim=1).square().sum(dim=1) + 1e-12).sqrt()
+        return *self.network.answer(features), grid / length[:, None, None]
+
+
+def export(trained: Network, films: Tensor, *, with_grid: bool = False) -> bytes:
     """The graph of a network on the CPU, checked on `films` (n >= 2, 1, size, size).
 
     Weights are stored at 16 bits, which halves the file, unless that moves the outputs. They are
     widened again on loading, so arithmetic stays at 32 bits.
     """
+    network: nn.Module = _WithGrid(trained) if with_grid else trained
     network.eval().to(memory_format=torch.contiguous_format)
     with torch.no_grad():
         expected = network(films)
@@ -35,7 +53,7 @@ def export(network: Network, films: Tensor) -> bytes:
             network,
             (films,),
             input_names=["films"],
-            output_names=["logits", "maps"],
+            output_names=["logits", "maps", "grid"][: len(expected)],
             dynamic_shapes=({0: "n"},),
             verbose=False,
         )
@@ -48,9 +66,9 @@ def export(network: Network, films: Tensor) -> bytes:
     return packed if disagreement(packed, films, expected) <= _PACKED_TOLERANCE else exact
 
 
-def disagreement(graph: bytes, films: Tensor, expected: tuple[Tensor, Tensor]) -> float:
+def disagreement(graph: bytes, films: Tensor, expected: tuple[Tensor, ...]) -> float:
     """The largest gap from the `expected` logits and maps, as a share of their size or of 1."""
-    outputs = open_session(graph).run(["logits", "maps"], {"films": films.numpy()})
+    outputs = open_session(graph).run(None, {"films": films.numpy()})
     gaps = [
         np.abs(ours - theirs.numpy()).max() / max(1.0, float(theirs.abs().max()))
         for ours, theirs in zip(outputs, expected, strict=True)

@@ -1,5 +1,6 @@
 """The splits that every recipe in a comparison shares."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -38,7 +39,12 @@ def plan_folds(
         (cells,) = chosen_divisions(cases, [str(leave_out)]).values()
         if len(sites := sorted(set(cells))) < 2:
             raise UsageError(f"The column {leave_out!r} has one value, so none can be left out.")
-        parts = {f"site-{number}": np.array(cells) == site for number, site in enumerate(sites, 1)}
+        # Numbered as well as named, since two names may differ only in what a file's can't hold.
+        names = ["-".join(re.findall(r"\w+", site[:40])) for site in sites]
+        parts = {
+            f"site-{number}-{name}": np.array(cells) == site
+            for number, (name, site) in enumerate(zip(names, sites, strict=True), 1)
+        }
     scored = "test" if recipe.leak == "none" else "val"
     plans = {}
     for name, held in parts.items():

@@ -1,9 +1,12 @@
-"""Convolutional layers that go on a backbone's feature map."""
+"""Layers that go on a backbone's feature map."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
+
+from pneumokit.training.position_heads import Attention, Recurrent, Transformer
 
 
 class _SideBySide(nn.ModuleList):
@@ -23,6 +26,11 @@ HEADS: dict[str, Callable[[int], nn.Module]] = {
     "mish-standard": lambda channels: _mish(channels, 256, 3),
     "mish-multiscale": lambda channels: _SideBySide(_mish(channels, 96, k) for k in (1, 3, 5)),
     "mish-strided": lambda channels: _mish(channels, 256, 3, stride=2),
+    "rnn": partial(Recurrent, nn.RNN),
+    "lstm": partial(Recurrent, nn.LSTM),
+    "gru": partial(Recurrent, nn.GRU),
+    "attention": Attention,
+    "transformer": Transformer,
 }
 
 

@@ -2,15 +2,21 @@
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy.special import log_softmax
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
-from torch.nn import functional
 
-from pneumokit.errors import PneumokitError
+from pneumokit.errors import DivergedError
+from pneumokit.evaluation.calibration import fit_calibration
+from pneumokit.inference.card import Calibration
+from pneumokit.inference.model_file import Logits
 from pneumokit.progress import log, track
 from pneumokit.training.augmentation import augment
 from pneumokit.training.depthwise import quick_depthwise
@@ -30,17 +36,28 @@ _DIVERGED = "Training diverged. Start again with a lower --set learning_rate."
 
 
 def fit(
-    state: State, recipe: Recipe, training: Examples, validation: Examples, run: RunFolder
+    network: Network,
+    recipe: Recipe,
+    training: Examples,
+    validation: Examples,
+    run: RunFolder,
+    after_epoch: Callable[[Logits], None] | None = None,
 ) -> None:
-    """Train from wherever `state` stands, and leave the chosen epoch's weights in the run folder.
+    """Train from the run's checkpoint, if it has one, and leave the chosen epoch's weights there.
 
     Every step's randomness comes from the seed and the step's number alone, so a resumed run ends
-    where an unbroken one would.
+    where an unbroken one would. `after_epoch` is given the validation logits.
     """
+    state = State(network, recipe)
+    if run.checkpoint.exists():
+        state.restore(run.checkpoint)
+        log.info("Resuming after step %d.", state.step)
     steps = math.ceil(len(training) / recipe.batch_size)
     # Whole batches only: batch normalisation can't learn from a last batch of one.
     batch_size = min(recipe.batch_size, max(2, len(training)))
-    weights = class_weights(recipe, np.bincount(training.truth)).to(state.device)
+    weights = class_weights(
+        recipe, np.bincount(training.truth, minlength=len(training.classes))
+    ).to(state.device)
     guard_idle_taps(state.network, recipe.image_size)
     while not is_over(recipe, state.history):
         epoch = len(state.history)
@@ -60,9 +77,13 @@ def fit(
             if time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
                 state.save(run.checkpoint)
                 saved = time.monotonic()
-        figures = {name: total / steps for name, total in state.totals.items()}
-        figures |= _validate(state, recipe, validation)
+        figures: dict[str, Any] = {name: total / steps for name, total in state.totals.items()}
+        logits = network_logits(state.average, validation, recipe)
+        figures |= _figures(logits, validation.truth)
         _end_epoch(state, recipe, run, figures, time.monotonic() - started)
+        if after_epoch:
+            after_epoch(logits)
+    run.update(history=state.history)
 
 
 def _take_step(
@@ -76,7 +97,7 @@ def _take_step(
     state.totals["training_loss"] += loss.item()
     state.totals["training_accuracy"] += (logits.argmax(dim=1) == truth).float().mean().item()
     if not math.isfinite(state.totals["training_loss"]):
-        raise PneumokitError(_DIVERGED)
+        raise DivergedError(_DIVERGED)
     for side_logits in getattr(state.network.backbone, "auxiliary", ()):
         loss = loss + _AUXILIARY_WEIGHT * class_loss(
             side_logits.float(), truth, weights, recipe.label_smoothing
@@ -91,7 +112,7 @@ def _take_step(
 
 
 def _end_epoch(
-    state: State, recipe: Recipe, run: RunFolder, figures: dict[str, float], seconds: float
+    state: State, recipe: Recipe, run: RunFolder, figures: dict[str, Any], seconds: float
 ) -> None:
     epoch = len(state.history) + 1
     state.history.append({"epoch": epoch, **figures, "seconds": seconds})
@@ -104,19 +125,13 @@ def _end_epoch(
         save_tensors(run.weights, state.average.state_dict())
         run.update(kept_epoch=epoch)
     state.save(run.checkpoint)
+    auc = figures["validation_auc"]
     log.info(
-        "Epoch %d of %d: loss %.3f; validation loss %.3f, accuracy %.3f, AUC %.3f (%.0f s)",
+        "Epoch %d of %d: loss %.3f; validation loss %.3f, accuracy %.3f, AUC %s (%.0f s)",
         epoch,
         recipe.epochs,
-        *(
-            figures[name]
-            for name in (
-                "training_loss",
-                "validation_loss",
-                "validation_accuracy",
-                "validation_auc",
-            )
-        ),
+        *(figures[name] for name in ("training_loss", "validation_loss", "validation_accuracy")),
+        "undefined" if auc is None else f"{auc:.3f}",
         seconds,
     )
 
@@ -133,19 +148,31 @@ def _forward(network: Network, films: Tensor) -> tuple[Tensor, Tensor | None]:
 
 
 @torch.no_grad()
-def _validate(state: State, recipe: Recipe, validation: Examples) -> dict[str, float]:
-    network = state.average.eval()
-    batches = (
-        validation.batch(picks, state.device)[0] for picks in validation.in_turn(recipe.batch_size)
-    )
+def network_logits(network: Network, examples: Examples, recipe: Recipe) -> Logits:
+    """The logits of each film as it is, (films, classes)."""
+    device = network.eval().classifier.weight.device
+    batches = (examples.batch(picks, device)[0] for picks in examples.in_turn(recipe.batch_size))
     logits = torch.cat([_forward(network, films)[0] for films in batches]).cpu()
     if not logits.isfinite().all():
-        raise PneumokitError(_DIVERGED)
-    truth = validation.truth
-    scores = logits.log_softmax(dim=1).numpy()
-    aucs = [roc_auc_score(truth == index, scores[:, index]) for index in np.unique(truth)]
+        raise DivergedError(_DIVERGED)
+    return logits.numpy()
+
+
+def calibrated_figures(logits: Logits, validation: Examples) -> tuple[dict[str, Any], Calibration]:
+    """Figures by case after calibration, so that a network is not judged by its boldness."""
+    logits, truth = validation.by_case(logits)
+    calibration = fit_calibration(logits, truth)
+    return _figures(np.log(calibration.probabilities(logits).clip(1e-300)), truth), calibration
+
+
+def _figures(logits: NDArray[np.floating], truth: NDArray[np.intp]) -> dict[str, Any]:
+    """Loss, accuracy, and the mean AUC of the classes, which is None where there is only one."""
+    scores, present = log_softmax(logits, axis=1), np.unique(truth)
+    aucs = [
+        roc_auc_score(truth == index, scores[:, index]) for index in present if len(present) > 1
+    ]
     return {
-        "validation_loss": functional.cross_entropy(logits, torch.from_numpy(truth)).item(),
+        "validation_loss": float(-scores[np.arange(len(truth)), truth].mean()),
         "validation_accuracy": float((scores.argmax(axis=1) == truth).mean()),
-        "validation_auc": float(np.mean(aucs)),
+        "validation_auc": float(np.mean(aucs)) if aucs else None,
     }

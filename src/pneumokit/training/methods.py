@@ -3,19 +3,29 @@
 from collections.abc import Sequence
 
 from pneumokit.datasets.summary import Share
+from pneumokit.imaging.scan import CT
 from pneumokit.training.recipe import Recipe
 from pneumokit.training.schedule import History, epochs_since_best
 
 _OPTIMISERS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD with momentum 0.9"}
 
 
-def describe(recipe: Recipe, data: Sequence[Share], history: History, *, lesion_map: bool) -> str:
+def describe(
+    recipe: Recipe,
+    data: Sequence[Share],
+    history: History,
+    modalities: Sequence[str],
+    *,
+    lesion_map: bool,
+    series: bool,
+    model_labelled: int,
+) -> str:
     """The network, its data, preprocessing, training and choice of epoch."""
     start = "a weights file" if recipe.weights else "ImageNet weights"
     network = [recipe.backbone, f"from {start if recipe.pretrained else 'random weights'}"]
     network += [f"{recipe.freeze:.0%} of it frozen"] * (recipe.freeze > 0)
     network += [f"frozen for the first {recipe.frozen_epochs} epochs"] * (recipe.frozen_epochs > 0)
-    network += [f"under a {recipe.head} head"] * recipe.head.startswith("mish")
+    network += [f"under a {recipe.head} head"] * (recipe.head not in ("plain", "own"))
     network += [f"joined with {recipe.join}"] * bool(recipe.join)
     cut = f"multiplied by {recipe.decay:g}"
     schedule = {
@@ -48,8 +58,21 @@ def describe(recipe: Recipe, data: Sequence[Share], history: History, *, lesion_
         f"{recipe.learning_rate:g} {schedule}; batches of {recipe.batch_size}; seed {recipe.seed}) "
         f"for {len(history)} epochs, with the augmentation that the recipe lists.",
         "Data sets, and classes inside each, were drawn equally often." * recipe.balance,
-        f"The model is {'the running average of ' * (recipe.averaging > 0)}the weights at {kept}; "
-        "no ensemble was used.",
+        f"The model is {'the running average of ' * (recipe.averaging > 0)}the weights at {kept}"
+        + ("." if recipe.cascade.layers or len(modalities) > 1 else "; no ensemble was used."),
+        "CT in Hounsfield units was shown in a lung window (level -600, width 1500)."
+        * (CT in modalities),
+        "A series was sampled about every 5 mm through the lungs, each slice trained on under the "
+        "series' label, and the slices' logits pooled." * series,
+        f"One such network was trained for each of {' and '.join(modalities)}, and they were fused "
+        f"{'in the cascade' if recipe.cascade.layers else 'by the mean of their logits'}."
+        * (len(modalities) > 1),
+        f"Training then went on with {model_labelled} model-labelled films (pseudo-labels of at "
+        f"least {recipe.pseudo.threshold:g} confidence), added in rounds while "
+        "validation loss fell." * (model_labelled > 0),
+        "Its normalised features went through multi-grained scanning and a cascade forest (four "
+        f"forests of {recipe.cascade.trees} trees a layer, out of fold by patient, grown while "
+        "validation loss fell) into a dense layer." * (recipe.cascade.layers > 0),
     ]
     return " ".join(filter(None, sentences))
 

@@ -69,15 +69,18 @@ class Network(nn.Module):
 
     def classify(self, features: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """The logits, and each dense layer's output."""
-        pooled = [_pooled(found, side) for found, side in zip(features, self.grids, strict=True)]
-        values, outputs = self.feature_dropout(torch.cat(pooled, dim=1)), []
+        means = [pooled(found, side) for found, side in zip(features, self.grids, strict=True)]
+        values, outputs = self.feature_dropout(torch.cat(means, dim=1)), []
         for layer in self.hidden:
             outputs.append(layer(values).relu())
             values = self.dropout(outputs[-1])
         return _for_each_class(self.classifier(values)), outputs
 
     def forward(self, films: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.features(films)
+        return self.answer(self.features(films))
+
+    def answer(self, features: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """The logits and the maps."""
         logits, outputs = self.classify(features)
         if self.lesions is not None:
             return logits, self.lesions(features[0])
@@ -143,7 +146,7 @@ class Network(nn.Module):
             ) from error
 
 
-def _pooled(features: Tensor, side: int) -> Tensor:
+def pooled(features: Tensor, side: int) -> Tensor:
     """Adaptive average pooling, flattened. As matrices, because ONNX has it for no uneven grid."""
     if side == 1:
         return features.mean(dim=(2, 3))

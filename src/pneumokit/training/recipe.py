@@ -39,6 +39,28 @@ class Augment(_Checked):
 
 
 @dataclass(frozen=True)
+class Cascade(_Checked):
+    """The cascade forest that takes the place of the network's own output, given any `layers`."""
+
+    layers: int = _within(0, 20)
+    trees: int = _within(1, 2000)
+    leaves: int = _within(2, 4096)
+    windows: tuple[int, ...] = _within(1, 4)
+
+
+@dataclass(frozen=True)
+class Pseudo(_Checked):
+    """How unlabelled films are learned from."""
+
+    rounds: int = _within(0, 100)
+    epochs: int = _within(1, 10_000)
+    threshold: float = _within(0.5, 1)
+
+
+TABLES = {"augment": Augment, "cascade": Cascade, "pseudo": Pseudo}
+
+
+@dataclass(frozen=True)
 class Recipe(_Checked):
     """`recipes/default.toml` explains each setting and gives its default."""
 
@@ -48,7 +70,19 @@ class Recipe(_Checked):
     backbone: str
     weights: str
     join: str
-    head: Literal["plain", "own", "mish-standard", "mish-multiscale", "mish-strided"]
+    head: Literal[
+        "plain",
+        "own",
+        "mish-standard",
+        "mish-multiscale",
+        "mish-strided",
+        "rnn",
+        "lstm",
+        "gru",
+        "attention",
+        "transformer",
+    ]
+    modality: Literal["auto", "X-ray", "CT"]
     one_output: bool
     normalisation: Literal["film", "imagenet"]
     loss: Literal["cross-entropy", "ipef"]
@@ -65,6 +99,8 @@ class Recipe(_Checked):
     score_test: bool
     device: str
     augment: Augment
+    cascade: Cascade
+    pseudo: Pseudo
     image_size: int = _within(32, 1024)
     epochs: int = _within(1, 10_000)
     batch_size: int = _within(2, 4096)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
 from pneumokit.errors import UsageError, suggestion
-from pneumokit.training.recipe import Augment, Recipe
+from pneumokit.training.recipe import TABLES, Recipe
 
 _FOLDER = Path(__file__).parent / "recipes"
 
@@ -52,9 +52,9 @@ def load_recipe(recipe: str | os.PathLike[str], changes: Mapping[str, Any] | Non
     from pydantic import TypeAdapter, ValidationError
 
     settings = read_settings(recipe) | _flat(changes or {})
-    known = [field.name for field in fields(Recipe) if field.name != "augment"]
-    known += [f"augment.{field.name}" for field in fields(Augment)]
-    nested: dict[str, Any] = {"augment": {}}
+    known = [field.name for field in fields(Recipe) if field.name not in TABLES]
+    known += [f"{table}.{field.name}" for table, kind in TABLES.items() for field in fields(kind)]
+    nested: dict[str, Any] = {table: {} for table in TABLES}
     for key, value in settings.items():
         if key not in known:
             raise UsageError(f"A recipe has no setting {key!r}. {suggestion(key, known)}")
@@ -87,9 +87,14 @@ def recipe_text(recipe: str) -> str:
     return path.read_text(encoding="utf-8-sig")
 
 
+def flat_settings(recipe: Recipe) -> dict[str, Any]:
+    """Every setting, under its dotted key."""
+    return _flat(asdict(recipe))
+
+
 def differences(first: Recipe, second: Recipe) -> list[str]:
     """The keys whose values differ."""
-    ours, theirs = _flat(asdict(first)), _flat(asdict(second))
+    ours, theirs = flat_settings(first), flat_settings(second)
     return [key for key in ours if ours[key] != theirs[key]]
 
 

@@ -3,7 +3,7 @@
 import json
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from pneumokit.errors import UsageError
 from pneumokit.outputs import replacing, write_json
 from pneumokit.training.recipe import Recipe
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LOCK = ".lock"
 
 
@@ -62,6 +62,18 @@ class RunFolder:
         paths = {e: self.snapshot(e) for e in epochs if e != self.record["kept_epoch"]}
         return {epoch: path for epoch, path in paths.items() if path.exists()}
 
+    def encoders(self, modalities: Sequence[str]) -> "dict[str, RunFolder]":
+        """The folder in which each modality's network is trained: if there is one, this one."""
+        if len(modalities) == 1:
+            return {modalities[0]: self}
+        records = {
+            modality: self.path / "encoders" / modality / "run.json" for modality in modalities
+        }
+        return {
+            modality: RunFolder(path.parent, json.loads(path.read_text()) if path.exists() else {})
+            for modality, path in records.items()
+        }
+
     def start(self, recipe: Recipe) -> None:
         """Claim the folder for a run of `recipe`."""
         self.update(format_version=FORMAT_VERSION, run_id=uuid.uuid4().hex, finished=False)
@@ -77,7 +89,8 @@ class RunFolder:
     def finish(self) -> None:
         """Mark the run finished. Nothing in the folder is written again."""
         self.update(finished=True)
-        shutil.rmtree(self.work)
+        for work in (self.work, *self.path.glob("encoders/*/work")):
+            shutil.rmtree(work)
 
 
 def read_run_folder(path: Path, *, resume: bool) -> RunFolder:

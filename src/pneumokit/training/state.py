@@ -97,6 +97,6 @@ def save_tensors(
     path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None
 ) -> None:
     """Write a safetensors file, whole or not at all."""
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as draft:
         save_file({k: v.detach().cpu().contiguous() for k, v in tensors.items()}, draft, metadata)

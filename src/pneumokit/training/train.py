@@ -1,13 +1,15 @@
 """A whole training run: data in, run folder out."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pneumokit.datasets.cases import SPLITS, Case
 from pneumokit.datasets.labels import choose_classes, has_normal_class
-from pneumokit.datasets.loading import AnyPath, Data, load_cases
+from pneumokit.datasets.loading import AnyPath, Data, load_cases, load_unlabelled
 from pneumokit.errors import UsageError, needs_extra
 from pneumokit.progress import log
 from pneumokit.training.recipe import Recipe
@@ -15,15 +17,16 @@ from pneumokit.training.recipe_files import differences, load_recipe
 
 with needs_extra("train"):
     import torch
-    from safetensors.torch import load_file
 
     from pneumokit.training.device import choose_device, keeping_freed_memory
     from pneumokit.training.loop import fit
     from pneumokit.training.network import Network
-    from pneumokit.training.preparation import Prepared, prepare_films
-    from pneumokit.training.results import write_figures, write_model
+    from pneumokit.training.preparation import prepare_films
+    from pneumokit.training.prepared import POOL, Prepared
+    from pneumokit.training.pseudo_labels import self_train
+    from pneumokit.training.results import write_models
     from pneumokit.training.run_folder import RunFolder, locked, read_run_folder
-    from pneumokit.training.state import State
+    from pneumokit.training.run_report import write_figures
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ def train(
     recipe: AnyPath | None = None,
     settings: Mapping[str, Any] | None = None,
     resume: bool = False,
+    unlabelled: Data | None = None,
     label_map: Mapping[str, str] | None = None,
     columns: Mapping[str, str] | None = None,
     positive: str | None = None,
@@ -51,7 +55,8 @@ def train(
     """Train on folders or tables, and write the model, its figures and its report to `out`.
 
     `recipe` is a name or a TOML file, and `settings` changes its keys. With `resume`, a run that
-    was stopped goes on under its own recipe.
+    was stopped goes on under its own recipe. `unlabelled` films, and a table's rows with a blank
+    label, are learned from by pseudo-labels.
     """
     run = read_run_folder(Path(out), resume=resume)
     chosen = _settled_recipe(
@@ -61,45 +66,58 @@ def train(
         log.info("The run in %s is already finished.", run.path)
         return _result(run)
     collection = load_cases(data, label_map=label_map, columns=columns, positive=positive)
+    if unlabelled:
+        if not chosen.pseudo.rounds:
+            raise UsageError("--unlabelled does nothing with pseudo.rounds=0.")
+        pool = collection.unlabelled + load_unlabelled(unlabelled, columns)
+        collection = replace(collection, unlabelled=pool)
     classes = choose_classes(collection.cases, positive)
     device = choose_device(chosen.device)
-    # A lesion map's heat is scaled by the chance of not being normal, so it needs a normal class.
-    lesion_map = (
-        chosen.lesion_weight > 0
-        and has_normal_class(classes)
-        and any(
-            c.boxes and c.split in ("", "train") and c.label != classes[0] for c in collection.cases
-        )
-    )
     # Forked, so that the caller's random numbers go on as if we had not run.
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(chosen.seed)
-        fetch = chosen.pretrained and not run.checkpoint.exists()
-        network = Network(chosen, len(classes), lesion_map=lesion_map, pretrained=fetch)
+        # Before the films are read, so that weights which cannot be had stop the run at once.
+        fetch = not run.checkpoint.exists()
+        network = new_network(chosen, classes, collection.cases, fetch=fetch)
         with locked(run.path):
             run = read_run_folder(run.path, resume=resume)
             if not run.record:
                 run.start(chosen)
             prepared = prepare_films(collection, classes, chosen, run)
-            _fit_and_finish(
-                network.to(device).to(memory_format=torch.channels_last), chosen, prepared, run
-            )
+            if network.lesions is not None and len(prepared.modalities) > 1:
+                network = new_network(chosen, classes, (), fetch=fetch)  # One kind of map for both.
+            _fit_and_finish(network, chosen, prepared, run)
     return _result(run)
 
 
+def new_network(
+    recipe: Recipe, classes: Sequence[str], cases: Sequence[Case], *, fetch: bool = True
+) -> Network:
+    """A recipe's network on its device, with a lesion map if any of `cases` can teach one."""
+    # A lesion map's heat is scaled by the chance of not being normal, so it needs a normal class.
+    lesion_map = (
+        recipe.lesion_weight > 0
+        and has_normal_class(classes)
+        and any(c.boxes and c.split in ("", "train") and c.label != classes[0] for c in cases)
+    )
+    torch.manual_seed(recipe.seed)
+    pretrained = recipe.pretrained and fetch
+    network = Network(recipe, len(classes), lesion_map=lesion_map, pretrained=pretrained)
+    return network.to(choose_device(recipe.device)).to(memory_format=torch.channels_last)
+
+
 def _fit_and_finish(network: Network, recipe: Recipe, prepared: Prepared, run: RunFolder) -> None:
-    state, checkpoint = State(network, recipe), run.checkpoint
-    if checkpoint.exists():
-        state.restore(checkpoint)
-        log.info("Resuming after step %d.", state.step)
-    log.info("Training %s on %s.", recipe.backbone, state.device)
-    training, validation = (prepared.examples(s, recipe.image_size) for s in ("train", "val"))
-    with keeping_freed_memory():
-        fit(state, recipe, training, validation, run)
-    run.update(history=state.history)
-    network.load_state_dict(load_file(run.weights))
-    write_model(network.cpu(), recipe, prepared, run)
-    write_figures(recipe, prepared, run)
+    parts, device = run.encoders(prepared.modalities), network.classifier.weight.device
+    for modality, part in parts.items():
+        log.info("Training %s for %s on %s.", recipe.backbone, modality, device)
+        own = deepcopy(network)
+        training, validation = (prepared.examples(prepared.keys(s, modality)) for s in SPLITS[:2])
+        with keeping_freed_memory():
+            fit(own, recipe, training, validation, part)
+            if prepared.keys(POOL, modality):
+                self_train(own, recipe, prepared, modality, part)
+    run.update(history=parts[prepared.modalities[0]].record["history"])
+    models, story = write_models(network.cpu(), recipe, prepared, run)
+    write_figures(recipe, prepared, run, models, story)
     run.finish()
 
 

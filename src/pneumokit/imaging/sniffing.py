@@ -1,0 +1,49 @@
+"""What an input is, found without the slow import of pydicom."""
+
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeGuard
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+    from pneumokit.imaging.series import Series
+
+OPENING = 2048
+_CT_CLASS = b"1.2.840.10008.5.1.4.1.1.2"
+_CT_MODALITY = (b"\x08\0\x60\0CS\x02\0CT", b"\x08\0\x60\0\x02\0\0\0CT")
+
+
+def is_dicom_dataset(source: object) -> "TypeGuard[Dataset]":
+    """Whether this is a pydicom data set."""
+    return hasattr(source, "group_dataset")
+
+
+def is_series(source: object) -> "TypeGuard[Series]":
+    """Whether this is a group of CT slices."""
+    return hasattr(source, "volume") and hasattr(source, "frames")
+
+
+def is_dicom(opening: bytes) -> bool:
+    """Without a preamble, a DICOM file opens with an element of group 2 or 8."""
+    headless = opening[:2] in (b"\x02\0", b"\x08\0", b"\0\x08") and b"\0" in opening[2:4]
+    return opening[128:132] == b"DICM" or headless
+
+
+def is_nifti(opening: bytes) -> bool:
+    """NIfTI-1 or NIfTI-2, plain or gzipped."""
+    if opening.startswith(b"\x1f\x8b"):
+        with suppress(zlib.error):
+            opening = zlib.decompressobj(31).decompress(opening, 348)
+    return opening[344:348] == b"n+1\0" or opening[4:8] == b"n+2\0"
+
+
+def may_be_ct(path: Path) -> bool:
+    """A quick look that spares most other files the parsing of their headers."""
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                opening = file.read(OPENING)
+            return is_dicom(opening) and any(sign in opening for sign in (_CT_CLASS, *_CT_MODALITY))
+    return False

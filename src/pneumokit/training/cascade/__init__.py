@@ -1,0 +1,1 @@
+"""The cascade forest: its estimator, its scanning, and its place in a model file."""

@@ -1,0 +1,108 @@
+"""Learning from unlabelled films, a portion at a time, for as long as validation gains."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.torch import load_file
+
+from pneumokit.outputs import TableWriter
+from pneumokit.progress import log
+from pneumokit.training.confident import confident_portion
+from pneumokit.training.loop import calibrated_figures, fit, network_logits
+from pneumokit.training.network import Network
+from pneumokit.training.prepared import POOL, Prepared
+from pneumokit.training.recipe import Recipe
+from pneumokit.training.run_folder import RunFolder
+from pneumokit.training.state import save_tensors
+
+_MOST_TO_LABEL_NEXT = 100
+
+
+def supervised_weights(run: RunFolder) -> Path:
+    """Where an encoder's weights from before any pseudo-label are, until the run finishes."""
+    return run.work / "supervised.safetensors"
+
+
+def self_train(
+    network: Network, recipe: Recipe, prepared: Prepared, modality: str, run: RunFolder
+) -> None:
+    """Go on from `run.weights`, and leave the best round's there. Each round can be resumed.
+
+    The record gains `pseudo_rounds`, and `pseudo_labels`: the labels of the last round kept.
+    """
+    pool, best = prepared.keys(POOL, modality), supervised_weights(run)
+    if not best.exists():
+        save_tensors(best, load_file(run.weights))
+    validation = prepared.examples(prepared.keys("val", modality))
+
+    def judge(weights: Path) -> tuple[dict[str, Any], NDArray[np.float64]]:
+        """Validation figures after calibration, and the pool's calibrated probabilities."""
+        network.load_state_dict(load_file(weights))
+        logits = network_logits(network, validation, recipe)
+        figures, calibration = calibrated_figures(logits, validation)
+        unlabelled = prepared.examples(pool)
+        pooled = unlabelled.by_case(network_logits(network, unlabelled, recipe))[0]
+        return figures, calibration.probabilities(pooled)
+
+    figures, chances = judge(best)
+    rounds = [{"modality": modality, "round": 0, "added": {}, **figures, "kept": True}]
+    labels: dict[int, tuple[str, float]] = {}
+    for number in range(1, recipe.pseudo.rounds + 1):
+        sure = confident_portion(chances, recipe.pseudo.threshold, number / recipe.pseudo.rounds)
+        given = {
+            pool[place]: (prepared.classes[chances[place].argmax()], float(chances[place].max()))
+            for place in np.flatnonzero(sure)
+        }
+        if not given:
+            break
+        log.info("Round %d, with %d model-labelled films.", number, len(given))
+        stage = RunFolder(run.work / f"round-{number}", {})
+        stage.work.mkdir(parents=True, exist_ok=True)
+        widened = prepared.with_labels({key: label for key, (label, _) in given.items()})
+        short = replace(
+            recipe,
+            epochs=recipe.pseudo.epochs,
+            frozen_epochs=0,
+            snapshots=0,
+            seed=recipe.seed ^ number,
+        )
+        fit(network, short, widened.examples(widened.keys("train", modality)), validation, stage)
+        figures, fresh = judge(stage.weights)
+        kept = figures["validation_loss"] < rounds[-1]["validation_loss"]
+        added = dict(Counter(label for label, _ in given.values()))
+        rounds.append(
+            {"modality": modality, "round": number, "added": added, **figures, "kept": kept}
+        )
+        if not kept:
+            log.info("Validation did not gain, so round %d is rolled back.", number)
+            break
+        best, chances, labels = stage.weights, fresh, given
+    save_tensors(run.weights, load_file(best))
+    run.update(pseudo_rounds=rounds, pseudo_labels=[[key, *own] for key, own in labels.items()])
+
+
+def write_pseudo_labels(path: Path, prepared: Prepared, labels: Sequence[Sequence[Any]]) -> None:
+    """Its column is not `label`, so that no command reads these as people's labels."""
+    with closing(TableWriter(path, ["path", "model label", "confidence", "given by"])) as table:
+        for key, *cells in labels:
+            table.write([prepared.cases[key].path, *cells])
+
+
+def write_label_next(
+    path: Path, prepared: Prepared, chances: Mapping[int, NDArray[np.float64]]
+) -> None:
+    """The pool's closest calls, one a patient, as a table whose blank labels can be filled in."""
+    closest: dict[object, int] = {}
+    for key in sorted(chances, key=lambda key: float(np.diff(np.sort(chances[key]))[-1])):
+        closest.setdefault(prepared.cases[key].patient or key, key)
+    header = ["path", "label", "patient", "modality"]
+    with closing(TableWriter(path, header)) as table:
+        for key in list(closest.values())[:_MOST_TO_LABEL_NEXT]:
+            case = prepared.cases[key]
+            table.write([case.path, "", case.patient, case.modality])

@@ -1,0 +1,200 @@
+"""Searching a recipe's settings on validation data, with any number of workers."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pneumokit.datasets.cases import SPLITS
+from pneumokit.datasets.labels import choose_classes
+from pneumokit.datasets.loading import AnyPath, Data, load_cases
+from pneumokit.errors import DivergedError, PneumokitError, UsageError, needs_extra
+from pneumokit.inference.model_file import Logits
+from pneumokit.outputs import TableWriter, replacing, write_json
+from pneumokit.progress import log
+from pneumokit.training.recipe import Recipe
+from pneumokit.training.recipe_files import flat_settings, load_recipe
+
+with needs_extra("train"):
+    import optuna
+    import tomli_w
+    import torch
+    from filelock import FileLock, Timeout
+    from optuna.storages import JournalStorage
+    from optuna.storages.journal import JournalFileBackend
+    from optuna.trial import TrialState
+    from safetensors.torch import load_file
+
+    from pneumokit.training.device import keeping_freed_memory
+    from pneumokit.training.loop import calibrated_figures, fit, network_logits
+    from pneumokit.training.preparation import prepare_films
+    from pneumokit.training.prepared import Prepared
+    from pneumokit.training.run_folder import RunFolder, check_unused, read_run_folder
+    from pneumokit.training.search_space import DEFAULT_SEARCH, search_space
+    from pneumokit.training.train import new_network
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The best trial's settings and validation loss, and the recipe file that holds them."""
+
+    settings: dict[str, Any]
+    validation_loss: float
+    recipe: Path
+
+
+def tune(
+    data: Data,
+    out: AnyPath,
+    *,
+    recipe: AnyPath = "default",
+    settings: Mapping[str, Any] | None = None,
+    search: Mapping[str, str] | None = None,
+    trials: int = 20,
+    label_map: Mapping[str, str] | None = None,
+    columns: Mapping[str, str] | None = None,
+    positive: str | None = None,
+) -> Tuning:
+    """Run trials until `out` holds that many, and write `best.toml` and `trials.csv` there.
+
+    `search` maps a key to `LOW:HIGH` or `A,B,C`. Call it again to resume, or at the same time in
+    other processes to share the work. Test films are never scored.
+    """
+    if trials < 1:
+        raise UsageError(f"trials is {trials}; it must be at least 1.")
+    folder, settings = Path(out), dict(settings or {})
+    search = dict(search or {k: v for k, v in DEFAULT_SEARCH.items() if k not in settings})
+    base, space = load_recipe(recipe, settings), search_space(search, recipe, settings)
+    if not space:
+        raise UsageError("Nothing is left to search. Give --search KEY=LOW:HIGH.")
+    collection = replace(
+        load_cases(data, label_map=label_map, columns=columns, positive=positive), unlabelled=[]
+    )
+    classes = choose_classes(collection.cases, positive)
+    if not (folder / ".turn").exists():
+        check_unused(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    turn = FileLock(folder / ".turn")
+    with turn:
+        _settle_plan(folder, replace(base, device="auto"), search)
+        shared = read_run_folder(folder / "films", resume=True)
+        if not shared.record:
+            shared.path.mkdir(exist_ok=True)
+            shared.start(base)
+        prepared = prepare_films(collection, classes, base, shared)
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        while True:
+            with turn:
+                study = _study(folder, base)
+                if (
+                    sum(t.state not in (TrialState.FAIL, TrialState.WAITING) for t in study.trials)
+                    >= trials
+                ):
+                    return _write_results(folder, study, recipe, settings)
+                trial = study.ask(space)
+                own = RunFolder(folder / "trials" / str(trial.number), {})
+                own.work.mkdir(parents=True, exist_ok=True)
+                (working := FileLock(own.path / ".lock")).acquire()
+            try:
+                log.info("\nTrial %d: %s", trial.number, json.dumps(trial.params))
+                chosen = replace(load_recipe(recipe, settings | trial.params), snapshots=0)
+                _run_trial(study, trial, chosen, prepared, own)
+            finally:
+                working.release()
+                shutil.rmtree(own.path, ignore_errors=True)
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+def _settle_plan(folder: Path, recipe: Recipe, search: Mapping[str, str]) -> None:
+    path = folder / "tuning.json"
+    plan = {"format_version": FORMAT_VERSION, "search": search, "recipe": flat_settings(recipe)}
+    if not path.exists():
+        write_json(path, plan)
+    stored, plan = json.loads(path.read_text()), json.loads(json.dumps(plan))
+    if stored["search"] != search or any(
+        plan["recipe"].get(k) != v for k, v in stored["recipe"].items()
+    ):
+        raise UsageError(f"{folder} searches another recipe or range. Choose a new --out folder.")
+
+
+def _study(folder: Path, recipe: Recipe) -> optuna.Study:
+    """The study as it stands. A running trial whose worker has died is queued again."""
+    study = optuna.create_study(
+        storage=JournalStorage(JournalFileBackend(str(folder / "study.log"))),
+        study_name="pneumokit",
+        pruner=optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=recipe.epochs // 3),
+        load_if_exists=True,
+    )
+    for trial in study.get_trials(states=[TrialState.RUNNING]):
+        try:
+            with FileLock(folder / "trials" / str(trial.number) / ".lock", timeout=0):
+                study.tell(trial.number, state=TrialState.FAIL, skip_if_finished=True)
+        except Timeout:
+            continue
+        shutil.rmtree(folder / "trials" / str(trial.number))
+        study.enqueue_trial(trial.params)
+    # Seeded by the count, so that a resumed or second worker does not draw the same values again.
+    study.sampler = optuna.samplers.TPESampler(
+        n_startup_trials=5, seed=recipe.seed + len(study.trials)
+    )
+    return study
+
+
+def _run_trial(
+    study: optuna.Study, trial: optuna.Trial, recipe: Recipe, prepared: Prepared, run: RunFolder
+) -> None:
+    losses, steps = [], iter(range(len(prepared.modalities) * recipe.epochs))
+    try:
+        for modality, part in run.encoders(prepared.modalities).items():
+            training, validation = (
+                prepared.examples(prepared.keys(s, modality)) for s in SPLITS[:2]
+            )
+
+            def report(logits: Logits, validation: Any = validation) -> None:
+                trial.report(
+                    calibrated_figures(logits, validation)[0]["validation_loss"], next(steps)
+                )
+                if trial.should_prune():
+                    raise optuna.TrialPruned
+
+            with torch.random.fork_rng([]), keeping_freed_memory():
+                network = new_network(recipe, prepared.classes, prepared.split("train"))
+                fit(network, recipe, training, validation, part, report)
+            network.load_state_dict(load_file(part.weights))
+            logits = network_logits(network, validation, recipe)
+            losses.append(calibrated_figures(logits, validation)[0]["validation_loss"])
+    except (optuna.TrialPruned, DivergedError) as reason:
+        log.info("Pruned, as it %s.", "diverged" if isinstance(reason, DivergedError) else "trails")
+        study.tell(trial, state=TrialState.PRUNED)
+    else:
+        study.tell(trial, float(np.mean(losses)))
+
+
+def _write_results(
+    folder: Path, study: optuna.Study, recipe: AnyPath, settings: Mapping[str, Any]
+) -> Tuning:
+    keys = list(study.trials[0].params)
+    (folder / "trials.csv").unlink(missing_ok=True)
+    with closing(
+        TableWriter(folder / "trials.csv", ["trial", "state", "validation loss", *keys])
+    ) as table:
+        for trial in study.trials:
+            table.write(
+                [trial.number, trial.state.name.lower(), trial.value, *map(trial.params.get, keys)]
+            )
+    if not study.get_trials(states=[TrialState.COMPLETE]):
+        raise PneumokitError(f"No trial in {folder} has finished. Run more with --trials.")
+    with replacing(folder / "best.toml") as draft:
+        best = load_recipe(recipe, {**settings, **study.best_params})
+        draft.write_text(tomli_w.dumps(asdict(best)), encoding="utf-8")
+    return Tuning(study.best_params, study.best_value, folder / "best.toml")
