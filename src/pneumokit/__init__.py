@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pneumokit.clinic.dicom.results import DicomWriter
     from pneumokit.datasets.audit import audit
     from pneumokit.errors import PneumokitError
     from pneumokit.evaluation.evaluate import evaluate
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from pneumokit.training.tune import tune
 
 __all__ = [
+    "DicomWriter",
     "Model",
     "PneumokitError",
     "Prediction",
@@ -31,6 +33,7 @@ __all__ = [
 
 # Loaded on first use, so that scoring one film never waits for PyTorch or scikit-learn.
 _HOMES = {
+    "DicomWriter": "clinic.dicom.results",
     "Model": "inference.model",
     "PneumokitError": "errors",
     "Prediction": "inference.prediction",

@@ -14,8 +14,10 @@ from pneumokit.cli import (
     demo,
     evaluate,
     explain,
+    pacs,
     predict,
     recipes,
+    serve,
     train,
     tune,
 )
@@ -34,6 +36,8 @@ for command in (
     compare.compare,
     tune.tune,
     recipes.recipes,
+    serve.serve,
+    pacs.pacs,
 ):
     app.command()(command)
 
@@ -59,7 +63,7 @@ def main() -> None:
     """Run a command. The exit status is 1 when an input failed, and 2 for wrong usage."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # pydicom's warnings quote header values. Every fault that matters gets a line of our own.
-    warnings.filterwarnings("ignore", module=r"pydicom|PIL")
+    warnings.filterwarnings("ignore", module=r"pydicom|highdicom|pynetdicom|PIL")
     logging.getLogger("pydicom").propagate = False
     try:
         app()

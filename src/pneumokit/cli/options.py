@@ -24,6 +24,12 @@ Settings = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change a recipe setting. Repeatable."),
 ]
 Force = Annotated[bool, Option("--force", help="Score even what the gate refuses.")]
+Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes any free port.")]
+Certificate = Annotated[
+    Path | None,
+    Option("--tls-cert", metavar="FILE", help="Listen with TLS, under this certificate."),
+]
+Key = Annotated[Path | None, Option("--tls-key", metavar="FILE", help="The certificate's key.")]
 LabelMap = Annotated[
     list[str] | None,
     Option(

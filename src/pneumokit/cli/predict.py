@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option
 
 from pneumokit.cli.options import Force, ModelPath
 from pneumokit.cli.terminal import say
-from pneumokit.errors import PneumokitError
+from pneumokit.errors import PneumokitError, UsageError
 from pneumokit.outputs import TableWriter
 from pneumokit.progress import log
 
@@ -27,6 +27,9 @@ def predict(
     heatmaps: Annotated[
         Path | None, Option(metavar="DIR", help="Draw a picture of each film.")
     ] = None,
+    dicom: Annotated[
+        Path | None, Option(metavar="DIR", help="Write a DICOM report and picture of each.")
+    ] = None,
     together: Annotated[
         bool, Option("--together", help="Give one result for a patient's X-ray and CT.")
     ] = False,
@@ -39,7 +42,15 @@ def predict(
     scorer = load_model(model)
     for caveat in scorer.card.caveats.values():
         log.info("Warning: %s", caveat)
-    batch = scorer.stream(paths, heatmaps=heatmaps, force=force)
+    if dicom and together:
+        raise UsageError("A pair spans two studies, so --together cannot be used with --dicom.")
+    writer = None
+    if dicom:
+        from pneumokit.clinic.dicom.results import DicomWriter
+
+        writer = DicomWriter(scorer, dicom)
+    batch = scorer.stream(paths, heatmaps=heatmaps, force=force, then=writer)
+    unwritten = False
     fused = together and [scorer.predict_together(paths, heatmaps=heatmaps, force=force)]
     counts: Counter[str] = Counter()
     with ExitStack() as stack:
@@ -49,19 +60,22 @@ def predict(
             if not counts and not as_json:
                 say(heading(scorer))
             counts[prediction.label or prediction.status.replace("_", " ")] += 1
+            if prediction.dicom_error:
+                log.info("No DICOM results for %s: %s.", prediction.path, prediction.dicom_error)
+                unwritten = True
             if table:
                 cells = table_cells(prediction, scorer.classes)
                 number = prediction.slices[0].number if prediction.slices else None
                 table.write([prediction.path, *cells, prediction.picture, number])
             heard = say(json.dumps(prediction.to_dict()) if as_json else row(scorer, prediction))
-            if not (heard or csv or heatmaps):
+            if not (heard or csv or heatmaps or dicom):
                 return
     skipped = f" Skipped as not films: {batch.skipped}." if batch.skipped else ""
     if not counts:
         raise PneumokitError(f"Found no films in {', '.join(paths)}.{skipped}")
     tally = ", ".join(f"{kind}: {count}" for kind, count in counts.most_common())
     log.info("\nFilms: %d (%s).%s\n%s", counts.total(), tally, skipped, NOTICE)
-    raise Exit(1 if counts["error"] else 0)
+    raise Exit(1 if counts["error"] or unwritten else 0)
 
 
 def heading(model: "Model") -> str:

@@ -27,7 +27,6 @@ from pneumokit.evaluation.report import write_report
 from pneumokit.evaluation.results import model_results
 from pneumokit.evaluation.scoring import Scored, score_cases
 from pneumokit.inference.model import Model, load_model
-from pneumokit.inference.model_file import BUNDLED
 from pneumokit.inference.prediction import Prediction, table_cells, table_header
 from pneumokit.outputs import TableWriter, write_json
 from pneumokit.progress import log
@@ -172,9 +171,7 @@ def _named_models(given: Model | AnyPath | Sequence[Model | AnyPath] | None) -> 
     models: dict[str, Model] = {}
     for item in listed:
         model = item if isinstance(item, Model) else load_model(item)
-        path = model.file.path.absolute()
-        name = path.parent.name if path.name == "model.onnx" else path.stem
-        name = "bundled" if path.parent == BUNDLED else name
+        name = model.name
         models[f"{name} ({len(models) + 1})" if name in models else name] = model
     return models
 

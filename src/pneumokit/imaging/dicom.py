@@ -18,7 +18,7 @@ from pneumokit.imaging import codecs
 from pneumokit.imaging.arrays import to_grey
 from pneumokit.imaging.greyscale import displayed, first_number
 from pneumokit.imaging.limits import check_bytes, check_shape
-from pneumokit.imaging.scan import Grey, Scan, Tags
+from pneumokit.imaging.scan import MAKER, Grey, Scan, Tags
 
 _PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _PLACEHOLDER_IDS = (b"", b"anon", b"anonymous", b"anonymized", b"anonymised", b"unknown", b"0")
@@ -33,6 +33,8 @@ def open_dicom(file: IO[bytes], defer: int | None = 2**20) -> Dataset:
 
 def read_dicom(dataset: Dataset, detail: int | None) -> Scan:
     """Decode a data set's first frame. The data set is left as it was."""
+    if dataset.get("Manufacturer") == MAKER:
+        raise NotAnImageError("one of our own results")
     width, height, frames = checked_shape(dataset)
     pixels = _grey(stored_values(dataset, 0, detail), dataset, detail)
     return Scan(pixels, width, height, "DICOM", frames, tags_of(dataset), patient_key(dataset))
@@ -124,6 +126,7 @@ def tags_of(dataset: Dataset) -> Tags:
         modality=text("Modality"),
         body_part=text("BodyPartExamined", "AnatomicRegionSequence"),
         view=text("ViewPosition", "ViewCodeSequence"),
+        scout="LOCALIZER" in text("ImageType"),
     )
 
 

@@ -42,8 +42,7 @@ def group_sources(sources: Sequence[Any]) -> list[Any]:
         from pneumokit.imaging.series import group_series
 
         for series in group_series(datasets):
-            held |= {id(frame.source): None for frame in series.frames}
-            held |= {id(frame.source): series for frame in series.frames[:1]}
+            held |= dict.fromkeys(map(id, series.members)) | {id(series.members[0]): series}
     grouped = [held.pop(id(source), source) for source in grouped]
     return [
         new for new, old in zip(grouped, sources, strict=True) if new is not None or old is None

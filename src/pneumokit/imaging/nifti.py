@@ -10,8 +10,17 @@ from nibabel import orientations
 
 from pneumokit.errors import UnfitError
 from pneumokit.imaging.limits import check_bytes, check_shape
-from pneumokit.imaging.scan import CT, Tags
-from pneumokit.imaging.volume import Hounsfield, Volume
+from pneumokit.imaging.scan import CT, Scan, Tags
+from pneumokit.imaging.volume import LUNG_WINDOW, STEP_MM, Hounsfield, Volume
+
+
+def as_nifti(scan: Scan) -> bytes:
+    """A series' scored slices as a file that is read back as the same slices."""
+    greys = np.array([one.pixels for one in scan.slices.values()])
+    image = nibabel.Nifti1Image(greys.T, np.diag([-1, -1, -STEP_MM, 1]))
+    low, high = LUNG_WINDOW
+    image.header.set_slope_inter((high - low) / 255, low)
+    return image.to_bytes()
 
 
 def open_nifti(file: IO[bytes]) -> Volume:

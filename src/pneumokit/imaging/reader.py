@@ -85,7 +85,7 @@ def _read(source: Source, detail: int | None) -> Scan:
     if isinstance(source, str | os.PathLike):
         return _read_path(Path(source), detail)
     if isinstance(source, bytes):
-        return _read_file(BytesIO(source), len(source), detail, expected=True)
+        return read_file(BytesIO(source), len(source), detail, name=None)
     if isinstance(source, np.ndarray):
         return read_array(source, detail)
     if isinstance(source, Image.Image):
@@ -108,16 +108,19 @@ def _read_path(path: Path, detail: int | None) -> Scan:
         return _read_folder(path)
     if not stat.S_ISREG(status.st_mode):
         raise NotAnImageError("not a regular file")
+    with path.open("rb") as file:
+        return read_file(file, status.st_size, detail, name=path)
+
+
+def _claims_to_be_image(path: Path, size: int) -> bool:
     # Scanners name DICOM files with no suffix, or by their UID.
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    nameless = not suffix or suffix[1:].isdigit()
-    expected = suffix in IMAGE_SUFFIXES or (nameless and not status.st_size)
-    with path.open("rb") as file:
-        return _read_file(file, status.st_size, detail, expected=expected)
+    return suffix in IMAGE_SUFFIXES or ((not suffix or suffix[1:].isdigit()) and not size)
 
 
-def _read_file(file: IO[bytes], size: int, detail: int | None, *, expected: bool) -> Scan:
-    """`expected` says that the file claims to be an image, so that anything else is a fault."""
+def read_file(file: IO[bytes], size: int, detail: int | None, *, name: Path | None) -> Scan:
+    """`name` decides only whether a file that is no image is a fault, or just another document."""
+    expected = name is None or _claims_to_be_image(name, size)
     opening = file.read(OPENING)
     file.seek(0)
     if is_dicom(opening):

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 Grey = NDArray[np.uint8] | NDArray[np.float32]
 """Pixels of shape (rows, columns), higher for whiter, on any scale."""
 
+MAKER = "pneumokit"
+"""The manufacturer that our own DICOM results name, by which they are never scored again."""
 XRAY, CT = "X-ray", "CT"
 _MODALITIES = {
     **dict.fromkeys(("xray", "xrays", "cxr", "xr", "cr", "dx", "dr", "rg", "radiograph"), XRAY),
@@ -29,6 +31,7 @@ class Tags:
     modality: str = ""
     body_part: str = ""
     view: str = ""
+    scout: bool = False
 
 
 @dataclass(frozen=True, eq=False)

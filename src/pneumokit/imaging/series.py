@@ -1,15 +1,16 @@
 """DICOM CT images, grouped into series and put in order."""
 
-import os
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
+from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, dcmread
+from pydicom.uid import DeflatedExplicitVRLittleEndian
 
 from pneumokit.errors import UnfitError, UnreadableError
 from pneumokit.imaging.dicom import checked_shape, open_dicom, patient_key, stored_values, tags_of
@@ -17,6 +18,8 @@ from pneumokit.imaging.greyscale import first_number, holder_of, hounsfield
 from pneumokit.imaging.limits import check_bytes, check_shape
 from pneumokit.imaging.scan import CT
 from pneumokit.imaging.volume import Hounsfield, Volume
+
+Member = Path | bytes | Dataset
 
 _AXIAL = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 _SAME_PLACE_MM = 0.01
@@ -27,7 +30,7 @@ _WIDEST_GAP_MM = 10.0
 class Frame:
     """Where one slice is stored, and where it lies. `depth` rises towards the feet."""
 
-    source: Path | Dataset
+    source: Member
     index: int
     uid: str
     depth: float | None
@@ -42,9 +45,14 @@ class Series:
 
     header: Dataset
     name: str = ""
-    paths: list[Path] = field(default_factory=list)
+    members: list[Member] = field(default_factory=list)
     frames: list[Frame] = field(default_factory=list)
     fault: UnreadableError | None = None
+
+    @property
+    def paths(self) -> list[Path]:
+        """Those of its members that are files."""
+        return [member for member in self.members if isinstance(member, Path)]
 
     def ordered(self) -> tuple[list[Frame], list[float]]:
         """Each slice once from head to feet, with their depths, or the reason why not."""
@@ -72,14 +80,11 @@ class Series:
         """The slices, which are decoded only when asked for."""
         frames, depths = self.ordered()
         # A file of many frames is parsed once, not once for each.
-        shared = {f.source: None for f in frames if f.index and isinstance(f.source, Path)}
-        opened = {path: _whole(path) for path in shared}
+        opened = {id(frame.source): _whole(frame.source) for frame in frames if frame.index == 1}
 
         def read(place: int) -> Hounsfield:
             frame = frames[place]
-            dataset = frame.source
-            if isinstance(dataset, Path):
-                dataset = opened.get(dataset) or _whole(dataset)
+            dataset = opened.get(id(frame.source)) or _whole(frame.source)
             values = hounsfield(stored_values(dataset, frame.index, None), dataset, frame.index)
             return _upright(values, frame.directions)
 
@@ -94,20 +99,19 @@ def is_ct_image(dataset: Dataset) -> bool:
     return str(dataset.get("Modality", "")).strip().upper() == CT and grey and not captured
 
 
-def group_series(sources: Iterable[Path | Dataset]) -> list[Series]:
+def group_series(sources: Iterable[Member]) -> list[Series]:
     """The series among `sources`, in order of first appearance. All else is passed over."""
     found: dict[object, Series] = {}
     for source in sources:
         try:
-            dataset = _header(source) if isinstance(source, Path) else source
+            dataset = _header(source)
             if not is_ct_image(dataset):
                 continue
             key = (str(dataset.get("SeriesInstanceUID", "")), patient_key(dataset))
         except Exception:  # Read by itself, the file gets its own reason.
             continue
         series = found.setdefault(key, Series(dataset))
-        if isinstance(source, Path):
-            series.paths.append(source)
+        series.members.append(source)
         try:
             series.frames += _frames(source, dataset)
         except Exception as error:
@@ -118,9 +122,20 @@ def group_series(sources: Iterable[Path | Dataset]) -> list[Series]:
     return list(found.values())
 
 
-def _header(path: Path) -> Dataset:
-    with path.open("rb") as file:
-        check_bytes(os.fstat(file.fileno()).st_size)
+def _size(source: Path | bytes) -> int:
+    return len(source) if isinstance(source, bytes) else source.stat().st_size
+
+
+def _opened(source: Path | bytes) -> AbstractContextManager[IO[bytes]]:
+    check_bytes(_size(source))
+    # Bytes stay open, for the values whose reading is put off.
+    return nullcontext(BytesIO(source)) if isinstance(source, bytes) else source.open("rb")
+
+
+def _header(source: Member) -> Dataset:
+    if isinstance(source, Dataset):
+        return source
+    with _opened(source) as file:
         with suppress(Exception):
             if "Modality" in (dataset := open_dicom(file, defer=2**12)):
                 return dataset
@@ -129,21 +144,23 @@ def _header(path: Path) -> Dataset:
         return dcmread(file, force=True, stop_before_pixels=True)
 
 
-def _whole(path: Path) -> Dataset:
-    with path.open("rb") as file:
+def _whole(source: Member) -> Dataset:
+    if isinstance(source, Dataset):
+        return source
+    with _opened(source) as file:
         return open_dicom(file, defer=None)
 
 
-def _frames(source: Path | Dataset, dataset: Dataset) -> list[Frame]:
+def _frames(source: Member, dataset: Dataset) -> list[Frame]:
     width, height, count = checked_shape(dataset)
     # Only some slices are decoded, so the others' faults must show here.
     stored: Any = dataset.get_item("PixelData", keep_deferred=True)
     length = getattr(stored, "length", 0) % 0xFFFFFFFF
-    deflated = getattr(dataset, "buffer", None) is not None
-    if isinstance(source, Path) and length and not deflated:  # noqa: SIM102
-        if stored.value_tell + length > source.stat().st_size:
-            raise UnreadableError("the pixel data is cut short")
-    scout = "LOCALIZER" in dataset.get("ImageType", ())
+    syntax = getattr(dataset, "file_meta", Dataset()).get("TransferSyntaxUID")
+    stated = length and syntax != DeflatedExplicitVRLittleEndian
+    if stated and not isinstance(source, Dataset) and stored.value_tell + length > _size(source):
+        raise UnreadableError("the pixel data is cut short")
+    scout = tags_of(dataset).scout
     frames = []
     for index in range(count):
         plane = holder_of(dataset, "PlaneOrientationSequence", index)

@@ -39,11 +39,15 @@ def is_nifti(opening: bytes) -> bool:
     return opening[344:348] == b"n+1\0" or opening[4:8] == b"n+2\0"
 
 
-def may_be_ct(path: Path) -> bool:
+def opens_like_ct(opening: bytes) -> bool:
     """A quick look that spares most other files the parsing of their headers."""
+    return is_dicom(opening) and any(sign in opening for sign in (_CT_CLASS, *_CT_MODALITY))
+
+
+def may_be_ct(path: Path) -> bool:
+    """`opens_like_ct`, for any path."""
     with suppress(OSError, ValueError):
         if path.is_file():
             with path.open("rb") as file:
-                opening = file.read(OPENING)
-            return is_dicom(opening) and any(sign in opening for sign in (_CT_CLASS, *_CT_MODALITY))
+                return opens_like_ct(file.read(OPENING))
     return False

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -71,6 +72,12 @@ def refusal(scan: Scan, film: Film, modality: str = XRAY) -> str | None:
     if looks.pop(FRONTAL) >= SURE_ENOUGH:
         return None
     return f"the image {_LOOKS[max(looks, key=looks.__getitem__)]}"
+
+
+def is_something_else(tags: Tags) -> bool:
+    """Whether the header says that this is neither a chest film nor a CT series."""
+    modality = modality_named(tags.modality) or XRAY
+    return (modality == CT and tags.scout) or bool(_tag_refusal(replace(tags, view=""), modality))
 
 
 def _looks(scan: Scan, film: Film) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """Scoring films with a model."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -26,6 +26,7 @@ from pneumokit.inference.prediction import Prediction, Slice
 from pneumokit.parallel import in_order
 
 Folder = str | os.PathLike[str]
+Sequel = Callable[[Source, Scan | None, Prediction], Prediction]
 
 
 def load_model(path: str | os.PathLike[str] | None = None) -> "Model":
@@ -43,6 +44,9 @@ class Model:
         self.card = file.card
         self.classes = file.card.classes
         self.threshold = file.card.threshold
+        path = file.path.absolute()
+        own = path.parent.name if path.name == "model.onnx" else path.stem
+        self.name = "bundled" if path.parent == BUNDLED else own
 
     @overload
     def predict(  # type: ignore[overload-overlap]
@@ -79,12 +83,16 @@ class Model:
         *,
         heatmaps: Folder | None = None,
         force: bool = False,
+        then: Sequel | None = None,
     ) -> Batch:
-        """Like `predict`, but gives each prediction as it is ready, and keeps none."""
+        """Like `predict`, but gives each prediction as it is ready, and keeps none.
+
+        `then` takes each source, scan and prediction on a worker's thread, and gives the last back.
+        """
         folder = _made(heatmaps)
         return Batch(
             list(source) if _is_several(source) else [source],  # type: ignore[arg-type,list-item]
-            lambda one, found: self._score(one, folder, force=force, skippable=found),
+            lambda one, found: self._score(one, folder, force=force, skippable=found, then=then),
         )
 
     def predict_together(
@@ -203,13 +211,21 @@ class Model:
         return scan, self.assess(scan, prepare(scan, self.card.image_size), path=path, force=force)
 
     def _score(
-        self, source: Source, heatmaps: Path | None, *, force: bool, skippable: bool
+        self,
+        source: Source,
+        heatmaps: Path | None,
+        *,
+        force: bool,
+        skippable: bool,
+        then: Sequel | None = None,
     ) -> Prediction | None:
         examine = self._examine if skippable else self.examine
         try:
-            return _drawn(heatmaps, *examine(source, force=force))
+            scan, prediction = examine(source, force=force)
         except NotAnImageError:
             return None
+        prediction = _drawn(heatmaps, scan, prediction)
+        return then(source, scan, prediction) if then else prediction
 
 
 def _name(source: Source) -> str | None:

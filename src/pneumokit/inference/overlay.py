@@ -29,6 +29,7 @@ _RED_GREEN_BLUE_ALPHA = (
     (0, 85, 115, 135),
 )
 _CAPTION_HEIGHT = 64
+_PANEL, _SOFT = (18, 20, 24), (190, 195, 205)
 
 
 class Heat(Protocol):
@@ -42,35 +43,39 @@ class Heat(Protocol):
         """Values from 0 to 1, of shape (height, width)."""
 
 
-def shown_greys(scan: Scan) -> NDArray[np.uint8]:
-    """The pixels as people see them. A CT slice is already in its window."""
+def shown_range(scan: Scan) -> tuple[float, float]:
+    """The greys that are drawn as black and as white. A CT slice is already in its window."""
     if scan.modality == CT and scan.pixels.dtype == np.uint8:
-        return np.asarray(scan.pixels, np.uint8)
+        return 0, 255
     low, high = grey_range(scan.pixels)
     margin = 0.08 * (high - low)
-    return stretch(scan.pixels, low - margin, high + margin)
+    return low - margin, high + margin
 
 
 def draw_overlay(scan: Scan, heat_map: Heat | None, side: int = PICTURE_SIDE) -> Image.Image:
     """The whole upright film, `side` pixels along its longer edge, under its heat."""
     scale = side / max(scan.width, scan.height)
     size = (max(1, round(scan.width * scale)), max(1, round(scan.height * scale)))
-    film = Image.fromarray(shown_greys(scan))
+    film = Image.fromarray(stretch(scan.pixels, *shown_range(scan)))
     picture = film.resize(size, Image.Resampling.BILINEAR).convert("RGB")
     if heat_map is not None:
         x, y, width, height = (round(length * scale) for length in heat_map.area)
-        tint = _tint(heat_map.heat(max(1, width), max(1, height)))
-        picture.paste(tint, (x, y), tint)
+        colours = tint(heat_map.heat(max(1, width), max(1, height)))
+        picture.paste(colours, (x, y), colours)
     return picture
 
 
-def with_caption(picture: Image.Image, caption: str) -> Image.Image:
+def with_caption(picture: Image.Image, caption: str, footer: str = "") -> Image.Image:
     """The picture above a strip with `caption`, the heat scale and the research notice."""
     strip = _strip(max(picture.width, 540))
-    sheet = Image.new("RGB", (strip.width, picture.height + strip.height))
+    sheet = Image.new(
+        "RGB", (strip.width, picture.height + strip.height + 20 * bool(footer)), _PANEL
+    )
     sheet.paste(picture, ((strip.width - picture.width) // 2, 0))
     sheet.paste(strip, (0, picture.height))
     ImageDraw.Draw(sheet).text((10, picture.height + 6), caption, fill="white", font=font(17))
+    if footer:
+        ImageDraw.Draw(sheet).text((10, sheet.height - 24), footer, fill=_SOFT, font=font(12))
     return sheet
 
 
@@ -83,14 +88,14 @@ def picture_path(folder: Path, scan: Scan, source: str | None, subject: str = ""
     return folder / ("-".join(words) + HEATMAP_SUFFIX)
 
 
-def draw_result(scan: Scan, prediction: Prediction, rank: int = 0) -> Image.Image:
+def draw_result(scan: Scan, prediction: Prediction, rank: int = 0, footer: str = "") -> Image.Image:
     """An assessed film under its heat and above its result; of a series, the slice of that rank."""
     caption, heat_map = prediction.headline(), prediction.heat_map
     if prediction.slices:
         shown = prediction.slices[rank]
         caption += f", slice {shown.number} of {scan.frames}"
         scan, heat_map = scan.slices[shown.number], shown.heat_map
-    return with_caption(draw_overlay(scan, heat_map), caption)
+    return with_caption(draw_overlay(scan, heat_map), caption, footer)
 
 
 def with_pictures(folder: Path, scan: Scan, prediction: Prediction) -> Prediction:
@@ -110,10 +115,11 @@ def write_png(path: Path, picture: Image.Image) -> None:
     path.write_bytes(encoded)
 
 
-def _tint(heat: NDArray[np.float32]) -> Image.Image:
-    tint = Image.fromarray((heat * 255).astype(np.uint8))
-    tint.putpalette(_palette(), "RGBA")
-    return tint.convert("RGBA")
+def tint(heat: NDArray[np.float32]) -> Image.Image:
+    """Heat from 0 to 1 as colours, which are transparent where it is low."""
+    colours = Image.fromarray((heat * 255).astype(np.uint8))
+    colours.putpalette(_palette(), "RGBA")
+    return colours.convert("RGBA")
 
 
 @cache
@@ -125,14 +131,14 @@ def _palette() -> bytes:
 
 @cache
 def _strip(width: int) -> Image.Image:
-    strip = Image.new("RGB", (width, _CAPTION_HEIGHT), (18, 20, 24))
+    strip = Image.new("RGB", (width, _CAPTION_HEIGHT), _PANEL)
     draw, left = ImageDraw.Draw(strip), width - 130
     draw.rectangle((left, 40, left + 99, 51), fill=(90, 90, 90))
-    scale = _tint(np.tile(np.linspace(0, 1, 100, dtype=np.float32), (12, 1)))
+    scale = tint(np.tile(np.linspace(0, 1, 100, dtype=np.float32), (12, 1)))
     strip.paste(scale, (left, 40), scale)
     notice = 'Research use only. "No pneumonia" does not mean "normal".'
     for position, text in ((10, notice), (left - 12, "0"), (left + 105, "1")):
-        draw.text((position, 39), text, fill=(190, 195, 205), font=font(12))
+        draw.text((position, 39), text, fill=_SOFT, font=font(12))
     return strip
 
 

@@ -53,6 +53,8 @@ class Prediction:
     heat_map: HeatMap | None = field(default=None, repr=False, compare=False)
     slices: tuple[Slice, ...] = field(default=(), repr=False)
     parts: "tuple[Prediction, ...]" = field(default=(), repr=False)
+    dicom: tuple[str, ...] = field(default=(), repr=False)
+    dicom_error: str | None = field(default=None, repr=False)
 
     def headline(self) -> str:
         """The result in a line, for people."""
@@ -66,7 +68,14 @@ class Prediction:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """The object that `predict --json` prints, with the last three keys only if they apply."""
+        """The object that `predict --json` prints. Keys after `reason` come only if they apply."""
+        more = {
+            "picture": self.picture,
+            "slices": [one.to_dict() for one in self.slices[:SLICES_SHOWN]],
+            "parts": [part.to_dict() for part in self.parts],
+            "dicom": list(self.dicom),
+            "dicom_error": self.dicom_error,
+        }
         return {
             "path": self.path,
             "status": self.status,
@@ -75,12 +84,7 @@ class Prediction:
             "threshold": self.threshold,
             "peak": self.peak and list(self.peak),
             "reason": self.reason,
-            **({"picture": self.picture} if self.picture else {}),
-            **(
-                {"slices": [s.to_dict() for s in self.slices[:SLICES_SHOWN]]} if self.slices else {}
-            ),
-            **({"parts": [part.to_dict() for part in self.parts]} if self.parts else {}),
-        }
+        } | {key: value for key, value in more.items() if value}
 
 
 def table_header(classes: Sequence[str]) -> list[str]:

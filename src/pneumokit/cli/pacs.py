@@ -1,0 +1,87 @@
+"""`pneumokit pacs`."""
+
+import json
+import signal
+import threading
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from pneumokit.cli.options import Certificate, Key, ModelPath, Port
+from pneumokit.cli.terminal import say
+from pneumokit.progress import log
+
+
+def pacs(
+    send_to: Annotated[
+        str | None,
+        Option(metavar="TITLE@HOST:PORT", help="The PACS. Without it, results are only logged."),
+    ] = None,
+    model: ModelPath = None,
+    title: Annotated[str, Option(help="This node's AE title.")] = "PNEUMOKIT",
+    host: Annotated[
+        str, Option(help="Where to listen. Beyond loopback, --allow is needed.")
+    ] = "127.0.0.1",
+    port: Port = 11112,
+    allow: Annotated[
+        list[str] | None,
+        Option(metavar="TITLE@ADDRESS", help="Who may send; the title is optional. Repeatable."),
+    ] = None,
+    folder: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="For the spool and the results. Default: in your data folder."),
+    ] = None,
+    quiet: Annotated[
+        float, Option(min=0, metavar="SECONDS", help="A CT series is whole after this silence.")
+    ] = 30,
+    tls_cert: Certificate = None,
+    tls_key: Key = None,
+    tls_ca: Annotated[
+        Path | None, Option(metavar="FILE", help="Trust only peers that this authority signed.")
+    ] = None,
+    send_tls: Annotated[bool, Option("--send-tls", help="Send over TLS too.")] = False,
+    status: Annotated[bool, Option("--status", help="Print a node's health and queue.")] = False,
+    export: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a node's results by study, as CSV.")
+    ] = None,
+) -> None:
+    """Receive films and CT series by DICOM, score them, and send the results to a PACS."""
+    from pneumokit.clinic.pacs.ledger import Ledger
+    from pneumokit.clinic.pacs.settings import Caller, Peer, Settings, Tls
+    from pneumokit.clinic.pacs.spool import Spool
+    from pneumokit.clinic.storage import default_place
+
+    folder = folder or default_place("pacs")
+    if status or export:
+        health = Spool(folder).status()
+        if export:
+            with closing(Ledger(folder)) as ledger:
+                ledger.export(export)
+        if status:
+            say(json.dumps(health))
+        raise Exit(1 if status and not health["healthy"] else 0)
+
+    from pneumokit.clinic.pacs.node import running_node
+    from pneumokit.inference.model import load_model
+    from pneumokit.inference.prediction import NOTICE
+
+    callers = tuple(map(Caller.from_text, allow or ()))
+    destination = Peer.from_text(send_to) if send_to else None
+    tls = Tls(tls_cert, tls_key, tls_ca)
+    settings = Settings(folder, title, host, port, callers, destination, tls, send_tls, quiet)
+    speaking, stopped = threading.Lock(), threading.Event()
+
+    def tell(result: dict[str, Any]) -> None:
+        with speaking:
+            say(json.dumps(result))
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), running_node(load_model(model), settings, tell) as bound:
+        mode = f"Results go to {send_to}." if send_to else "Silent mode: nothing is sent."
+        log.info(
+            "%s listens on %s:%d. %s\nFolder: %s\n%s", title, host, bound, mode, folder, NOTICE
+        )
+        while not stopped.wait(1):  # In short waits, since Windows interrupts no other kind.
+            pass

@@ -1,0 +1,131 @@
+"""What a result says of its source: the patient, the study and the images, made valid."""
+
+import os
+import re
+import uuid
+from dataclasses import dataclass
+from io import BytesIO
+from typing import Any
+
+from pydicom import Dataset, config, dcmread
+from pydicom.datadict import dictionary_VR
+from pydicom.multival import MultiValue
+from pydicom.uid import RE_VALID_UID
+from pydicom.valuerep import validate_value
+
+from pneumokit.errors import PneumokitError
+from pneumokit.imaging.reader import Source
+from pneumokit.imaging.sniffing import OPENING, is_dicom, is_dicom_dataset, is_series
+
+# A PACS files an object by these, so a faulty one is never blanked.
+_IDENTITY = ("PatientID", "PatientName")
+_CONTEXT = (
+    "PatientBirthDate",
+    "PatientSex",
+    "AccessionNumber",
+    "StudyID",
+    "StudyDate",
+    "StudyTime",
+    "ReferringPhysicianName",
+)
+_OPTIONAL = ("IssuerOfPatientID", "StudyDescription")
+_NAMESPACE = uuid.UUID("5f0c1c0e-7b1d-4f39-9a55-0d6a3c9be214")
+
+
+class FaultyTagError(PneumokitError):
+    """No valid result can refer to this source. The message names the tag, and never its value."""
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """A source's instances, by their UIDs."""
+
+    images: dict[str, Dataset]
+
+    @property
+    def first(self) -> Dataset:
+        """The image that carries the patient and the study."""
+        return next(iter(self.images.values()))
+
+    def series_uid(self, *purpose: str) -> str:
+        """The same for every result of this kind from this source series."""
+        return derived_uid(self.first.StudyInstanceUID, self.first.SeriesInstanceUID, *purpose)
+
+    def instance_uid(self, *purpose: str) -> str:
+        """The same whenever these images are scored again, so a PACS keeps one."""
+        return derived_uid(self.series_uid(*purpose), *sorted(self.images))
+
+
+def derived_uid(*parts: str) -> str:
+    """A UID that depends on `parts` alone."""
+    return f"2.25.{uuid.uuid5(_NAMESPACE, '|'.join(parts)).int}"
+
+
+def header_of(source: Source) -> Dataset | None:
+    """A source's DICOM header, or None where it has none that can be read."""
+    if is_series(source):
+        return source.header
+    if is_dicom_dataset(source):
+        return source
+    if not isinstance(source, str | os.PathLike | bytes):
+        return None
+    try:
+        if not (isinstance(source, bytes) or os.path.isfile(source)):  # noqa: PTH113
+            return None
+        with BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:  # noqa: PTH123
+            if not is_dicom(file.read(OPENING)):
+                return None
+            file.seek(0)
+            return dcmread(file, force=True, stop_before_pixels=True)
+    except Exception:  # The prediction already gives the reason.
+        return None
+
+
+def origin_of(source: Source, header: Dataset) -> Origin:
+    """Raises `FaultyTagError` where a tag that ties a result to its study is missing or invalid."""
+    keywords = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID")
+    shared = {keyword: _uid(keyword, text_of(header, keyword)) for keyword in keywords}
+    instances = [frame.uid for frame in source.frames] if is_series(source) else []
+    images = {}
+    for instance in instances or [text_of(header, "SOPInstanceUID")]:
+        images[instance] = Dataset()
+        for keyword, text in (
+            shared | {"SOPInstanceUID": _uid("SOPInstanceUID", instance)}
+        ).items():
+            setattr(images[instance], keyword, text)
+    origin = Origin(images)
+    for keyword in (*_IDENTITY, *_CONTEXT, *_OPTIONAL):
+        text = text_of(header, keyword)
+        if not _is_valid(keyword, text):
+            if keyword in _IDENTITY:
+                raise FaultyTagError(f"the source's {keyword} is not valid")
+            text = ""
+        if text or keyword not in _OPTIONAL:
+            setattr(origin.first, keyword, text)
+    return origin
+
+
+def text_of(header: Dataset, keyword: str) -> str:
+    """An element as text, which is empty where it is missing or cannot be parsed."""
+    try:
+        value: Any = header.get(keyword)
+    except Exception:
+        return ""
+    return "\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value or "")
+
+
+def _uid(keyword: str, text: str) -> str:
+    if len(text) > 64 or not re.fullmatch(RE_VALID_UID, text):
+        raise FaultyTagError(f"the source's {keyword} is {'not valid' if text else 'missing'}")
+    return text
+
+
+def _is_valid(keyword: str, text: str) -> bool:
+    kind = dictionary_VR(keyword)
+    try:
+        validate_value(kind, text, config.RAISE)
+    except ValueError:
+        return False
+    ranged = kind in ("DA", "TM") and "-" in text
+    unknown_sex = keyword == "PatientSex" and text not in ("", "M", "F", "O")
+    return not (ranged or unknown_sex or re.search(r"[\\\x00-\x1f]", text))

@@ -1,0 +1,111 @@
+import json
+import subprocess
+import warnings
+
+import numpy as np
+import pydicom
+import pytest
+from clinic_making import film, needs
+from making import SAMPLES, chest, ct_slices, phantom, run, save, save_dicom, save_series
+
+import pneumokit
+
+pytestmark = [needs("dciodvfy"), needs("dsrdump")]
+
+
+def written(model, source, folder):
+    """The prediction, the report as dsrdump reads it, and the objects, which must all be valid."""
+    (prediction,) = model.stream(source, then=pneumokit.DicomWriter(model, folder))
+    for path in prediction.dicom:
+        said = subprocess.run(["dciodvfy", path], capture_output=True).stderr.decode("latin-1")
+        assert "Error" not in said, said
+    text = ""
+    if prediction.dicom:
+        dump = ["dsrdump", "+Pl", "+Pc", "+Pt", "+Pu", prediction.dicom[0]]
+        text = subprocess.run(dump, capture_output=True, text=True, check=True).stdout
+    return prediction, text, [pydicom.dcmread(path) for path in prediction.dicom]
+
+
+def test_a_real_film_gets_a_report_and_a_picture_in_its_own_study(bundled, tmp_path):
+    source = pydicom.dcmread(SAMPLES / "RG1_UNCR.dcm")
+    prediction, text, (report, capture) = written(bundled, SAMPLES / "RG1_UNCR.dcm", tmp_path)
+    state = "Present" if prediction.label == "pneumonia" else "Absent"
+    for words in ("TID 1500", "233604007", state, bundled.file.sha256, "research only"):
+        assert words in text
+    assert f"{round(100 * prediction.probabilities['pneumonia'], 2)}" in text
+    assert source.SOPInstanceUID in text
+    assert bundled.file.sha256 in capture.DerivationDescription
+    assert capture.pixel_array.shape[2] == 3
+    for result in (report, capture):
+        assert (result.StudyInstanceUID, result.PatientID) == (
+            source.StudyInstanceUID,
+            source.PatientID,
+        )
+    assert written(bundled, source, tmp_path)[0].dicom == prediction.dicom
+    assert bundled.predict(tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    "source",
+    [film(ViewPosition="LL"), film(chest()[::-1]), film(np.zeros((200, 200), "u1"))],
+    ids=["lateral", "upside down", "blank"],
+)
+def test_a_refused_film_gets_a_report_that_is_no_negative(bundled, tmp_path, source):
+    prediction, text, objects = written(bundled, source, tmp_path)
+    assert len(objects) == 1
+    assert f"NOT ASSESSED: {prediction.reason}" in text
+    assert "Indeterminate" in text
+    assert "Absent" not in text
+
+
+def test_another_body_part_gets_nothing(bundled, tmp_path):
+    prediction, _, objects = written(bundled, film(BodyPartExamined="KNEE"), tmp_path)
+    assert (prediction.status, prediction.dicom_error, objects) == ("not_assessed", None, [])
+
+
+@pytest.mark.parametrize(
+    ("characters", "name"),
+    [
+        ("ISO_IR 100", "Müller^Zoë"),
+        ("ISO_IR 144", "Иванов^Пётр"),
+        (["", "ISO 2022 IR 87"], "Yamada^Tarou=山田^太郎=やまだ^たろう"),
+        ("ISO_IR 192", "Ωμέγα"),
+    ],
+)
+def test_names_stay_intact_and_out_of_warnings(bundled, tmp_path, characters, name):
+    path = save_dicom(tmp_path / "a.dcm", film(SpecificCharacterSet=characters, PatientName=name))
+    with warnings.catch_warnings(record=True, action="always") as heard:
+        objects = written(bundled, path, tmp_path / "out")[2]
+    assert [str(one.PatientName) for one in objects] == [name, name]
+    assert not [warning for warning in heard if name in str(warning.message)]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_anonymised_and_sloppy_headers_still_give_valid_objects(bundled, tmp_path):
+    source = film(
+        PatientSex="Male", StudyDate="2020-01-01", AccessionNumber="x" * 40, StudyTime="noon"
+    )
+    del source.PatientName, source.PatientID
+    assert len(written(bundled, save_dicom(tmp_path / "a.dcm", source), tmp_path / "out")[2]) == 2
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("value", ["", "1.02.3", "not.a.uid"])
+def test_a_faulty_uid_is_named_and_the_prediction_kept(tmp_path, value):
+    path = save_dicom(tmp_path / "a.dcm", film(StudyInstanceUID=value))
+    result = run(
+        "predict", path, save(tmp_path / "b.png", chest()), "--json", "--dicom", tmp_path / "o"
+    )
+    first, second = map(json.loads, result.stdout.splitlines())
+    assert (result.returncode, first["status"], second["status"]) == (1, "assessed", "assessed")
+    assert "StudyInstanceUID" in first["dicom_error"]
+    assert "no DICOM header" in second["dicom_error"]
+
+
+def test_a_series_gets_one_report_that_points_to_its_suspicious_slice(ct_run, bundled, tmp_path):
+    slices = ct_slices(phantom(50, lesion=[7]))
+    folder = save_series(tmp_path / "series", slices)
+    _, text, (_, capture) = written(pneumokit.load_model(ct_run.model), folder, tmp_path / "out")
+    assert "covers 12 slices" in text
+    assert capture.SourceImageSequence[0].ReferencedSOPInstanceUID == slices[7].SOPInstanceUID
+    assert "NOT ASSESSED" in written(bundled, folder, tmp_path / "out")[1]
