@@ -1,4 +1,4 @@
-"""Prediction speed and memory, with TorchXRayVision measured in the same run.
+"""Prediction speed and memory, with TorchXRayVision and MONAI measured in the same run.
 
 pip install ".[benchmark]"
 python benchmarks/predict.py FOLDER_OF_FULL_SIZE_JPEGS [--memory]
@@ -19,7 +19,18 @@ LOOP = """
 import sys, time, pneumokit
 model = pneumokit.load_model()
 started = time.perf_counter()
-assert all(film.status == "assessed" for film in model.stream(sys.argv[1]))
+films = model.stream(sys.argv[1], heatmaps=sys.argv[2] if sys.argv[2:] else None)
+assert all(film.status == "assessed" for film in films)
+print(time.perf_counter() - started)
+"""
+NETWORKS = """
+import sys, time, numpy
+from pneumokit.inference.model_file import BUNDLED, open_model_file
+from pneumokit.parallel import in_order
+files = [open_model_file(path) for path in BUNDLED.glob("*.onnx")]
+films = [numpy.ones((file.card.image_size,) * 2, "u1") for file in files]
+started = time.perf_counter()
+list(in_order(lambda _: [a.run(b) for a, b in zip(files, films)], range(int(sys.argv[1]))))
 print(time.perf_counter() - started)
 """
 
@@ -28,21 +39,31 @@ def against_peer(films: list[Path], scratch: Path) -> None:
     few, many = 2 * len(films), 30 * len(films)
     one, short, long = (linked(scratch / str(n), films, n) for n in (1, few, many))
     peer = (sys.executable, HERE / "peer.py")
+    middling = linked(scratch / "middling", films, 8 * len(films))
+
+    def rate(count: int, *command: object) -> float:
+        return count / float(timed(*command).output.split()[-1])
+
     rounds = [
-        (
-            few / float(timed(*peer, short).output.split()[-1]),
-            many / float(timed(sys.executable, "-c", LOOP, long).output),
-            many / timed(*PNEUMOKIT, "predict", long, "--json").seconds,
-        )
+        {
+            "TorchXRayVision": rate(few, *peer, "torchxrayvision", short),
+            "pneumokit, Python": rate(many, sys.executable, "-c", LOOP, long),
+            "MONAI": rate(8 * len(films), *peer, "monai", middling),
+            "pneumokit, command": many / timed(*PNEUMOKIT, "predict", long, "--json").seconds,
+            "TorchXRayVision, grad-cam": rate(few, *peer, "grad-cam", short, scratch / "cams"),
+            "pneumokit, heat maps": rate(many, sys.executable, "-c", LOOP, long, scratch / "maps"),
+            "pneumokit's networks alone": rate(many, sys.executable, "-c", NETWORKS, many),
+        }
         for _ in range(ROUNDS)
     ]
-    theirs, python, command = map(median, zip(*rounds, strict=True))
-    drawing = many / timed(*PNEUMOKIT, "predict", long, "--heatmaps", scratch / "maps").seconds
-    print(f"Films a second\n  TorchXRayVision {theirs:.1f}")
-    for name, rate in (("Python", python), ("command", command), ("with heat maps", drawing)):
-        print(f"  pneumokit, {name} {rate:.0f} ({rate / theirs:.1f} times)")
+    print("Films a second")
+    for name in rounds[0]:
+        print(f"  {name}: {median(one[name] for one in rounds):.1f}")
 
-    starts = [(timed(*peer, one), timed(*PNEUMOKIT, "predict", one)) for _ in range(ROUNDS)]
+    starts = [
+        (timed(*peer, "torchxrayvision", one), timed(*PNEUMOKIT, "predict", one))
+        for _ in range(ROUNDS)
+    ]
     slow, fast = (
         sorted(side, key=lambda t: t.seconds)[ROUNDS // 2] for side in zip(*starts, strict=True)
     )

@@ -1,6 +1,6 @@
 import json
 import subprocess
-import warnings
+import sys
 
 import numpy as np
 import pydicom
@@ -72,12 +72,21 @@ def test_another_body_part_gets_nothing(bundled, tmp_path):
         ("ISO_IR 192", "Ωμέγα"),
     ],
 )
-def test_names_stay_intact_and_out_of_warnings(bundled, tmp_path, characters, name):
+def test_names_stay_intact(bundled, tmp_path, characters, name):
     path = save_dicom(tmp_path / "a.dcm", film(SpecificCharacterSet=characters, PatientName=name))
-    with warnings.catch_warnings(record=True, action="always") as heard:
-        objects = written(bundled, path, tmp_path / "out")[2]
+    objects = written(bundled, path, tmp_path / "out")[2]
     assert [str(one.PatientName) for one in objects] == [name, name]
-    assert not [warning for warning in heard if name in str(warning.message)]
+
+
+def test_a_one_word_name_is_not_printed_in_a_warning(tmp_path):
+    path = save_dicom(tmp_path / "a.dcm", film(PatientName="Quixley"))
+    code = "import pneumokit as p, sys; m = p.load_model(); "
+    code += "print(*m.stream(sys.argv[1], then=p.DicomWriter(m, sys.argv[2])))"
+    said = subprocess.check_output(
+        [sys.executable, "-c", code, path, tmp_path], stderr=subprocess.STDOUT
+    )
+    assert b"assessed" in said
+    assert b"Quixley" not in said
 
 
 @pytest.mark.filterwarnings("ignore")

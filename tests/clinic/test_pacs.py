@@ -60,6 +60,11 @@ def peer(answer=lambda _: 0, classes=RESULT_CLASSES, tls=None):
     entity.shutdown()
 
 
+def routed(pacs):
+    jobs = pacs.api.get("/jobs?expand").json()
+    return sum(job["Content"]["CountOperations"] for job in jobs if job["State"] == "Success")
+
+
 def is_drained(folder):
     return not list(folder.glob("*/*.dcm"))
 
@@ -130,8 +135,7 @@ def test_orthanc_routes_a_film_here_and_gets_two_objects_back(bundled, tmp_path,
             film().save_as(content := BytesIO(), enforce_file_format=True)
             pacs.api.post("/instances", content=content.getvalue())
             until(lambda: pacs.count() == 3)
-            jobs = ["Success"] * (3 if everything else 1)
-            until(lambda: [job["State"] for job in pacs.api.get("/jobs?expand").json()] == jobs)
+            until(lambda: routed(pacs) == (3 if everything else 1))
             until(lambda: is_drained(settings.folder))
         assert (pacs.count(), len(results)) == (3, 1)
 

@@ -12,6 +12,7 @@ from pneumokit.training.depthwise import StridedDepthwise
 from pneumokit.training.examples import Examples
 from pneumokit.training.losses import lesion_loss
 from pneumokit.training.recipe_files import load_recipe
+from pneumokit.training.sampling import draw, film_shares
 
 
 def test_each_film_is_altered_differently_and_its_mask_moves_with_it():
@@ -45,12 +46,26 @@ def test_only_boxed_films_teach_the_lesion_map():
     assert not maps.grad[1].any()
 
 
+def drawn(kinds, count, **settings):
+    """How often each (data set, class, view) is drawn."""
+    sets, truth, views = zip(*kinds, strict=True)
+    places, cells = np.arange(len(kinds)), [{"view": view} for view in views]
+    examples = Examples(Path(), 1, ("0", "1"), places, np.array(truth), sets, places, cells)
+    shares = film_shares(examples, load_recipe("default", settings))
+    return Counter(kinds[pick] for pick in draw(shares, count, np.random.default_rng(0)))
+
+
 def test_balanced_draws_even_out_classes_inside_each_data_set():
-    kinds = [("a", 0)] * 90 + [("a", 1)] * 10 + [("b", 0)] * 20 + [("b", 1)] * 60
-    examples = Examples(
-        Path(), 1, np.arange(180), np.array([k[1] for k in kinds]), [k[0] for k in kinds]
+    counts = {("a", 0, ""): 90, ("a", 1, ""): 10, ("b", 0, ""): 20, ("b", 1, ""): 60}
+    kinds = list(Counter(counts).elements())
+    assert list(drawn(kinds, 4000, class_balance=1).values()) == pytest.approx([1000] * 4, abs=20)
+    assert drawn(kinds, 4000, class_balance=0.5)["a", 1, ""] == pytest.approx(500, abs=20)
+    assert drawn(kinds, 180, balance=False) == counts
+
+
+def test_a_balanced_column_no_longer_predicts_the_class():
+    counts = {("a", 0, "AP"): 20, ("a", 0, "PA"): 80, ("a", 1, "AP"): 40, ("a", 1, "PA"): 10}
+    found = drawn(
+        list(Counter(counts).elements()), 3000, class_balance=1, balance_by=["View Position"]
     )
-    random = np.random.default_rng(0)
-    drawn = Counter(kinds[pick] for pick in examples.draw(4000, random, balance=True))
-    assert list(drawn.values()) == pytest.approx([1000] * 4, abs=20)
-    assert sorted(examples.draw(180, random, balance=False)) == list(range(180))
+    assert [found[kind] for kind in counts] == pytest.approx([600, 900, 600, 900], abs=20)

@@ -1,5 +1,6 @@
 """`pneumokit train`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -53,6 +54,8 @@ def train(
     except KeyboardInterrupt:
         log.info("\nStopped. To go on, run the same command with --resume.")
         raise Exit(130) from None
+    if os.environ.get("RANK", "0") != "0":  # Under torchrun, one process speaks for all.
+        return
     show_metrics(run.metrics)
     say(f"Model:   {run.model}")
     say(f"Report:  {run.report}")

@@ -14,6 +14,7 @@ from pneumokit.datasets.likeness import (
     Fingerprints,
     Images,
     likeness,
+    picked,
     sampling_matrix,
 )
 from pneumokit.parallel import in_order
@@ -24,7 +25,7 @@ SAME_FILM = 0.88  # Follow-up films of one patient reach about 0.87; most copies
 _NEIGHBOURS = 3
 _FREQUENCIES = 14
 _DIMENSIONS = 64
-_BLOCK = 128
+_MOST_CELLS = 2**22  # Of the table of closenesses that each thread holds.
 
 
 def copy_groups(fingerprints: Fingerprints) -> Indexes:
@@ -34,7 +35,7 @@ def copy_groups(fingerprints: Fingerprints) -> Indexes:
     originals = np.array([first_seen.setdefault(h, i) for i, h in enumerate(hashes)], np.intp)
     # Identical films go first, or they would crowd near copies out of each other's neighbours.
     distinct = np.unique(originals)
-    near = distinct[_copies(fingerprints[distinct], None)]
+    near = distinct[_copies(picked(fingerprints, distinct), None)]
     exact = np.stack([np.arange(len(originals)), originals], axis=1)
     return linked_groups(len(fingerprints), np.concatenate([exact, near]))
 
@@ -60,8 +61,10 @@ def _copies(films: Fingerprints, known: Fingerprints | None) -> Indexes:
     # Each film stands twice: as it is, then mirrored.
     library = np.concatenate([describe(others), describe(others[:, :, ::-1])]).T.copy()
 
+    block = int(np.clip(_MOST_CELLS // library.shape[1], 16, 128))
+
     def search(start: int) -> Indexes:
-        own = np.arange(start, min(start + _BLOCK, len(films)))
+        own = np.arange(start, min(start + block, len(films)))
         rows = np.arange(len(own))
         closeness = describe(films[own]) @ library
         if known is None:
@@ -80,7 +83,7 @@ def _copies(films: Fingerprints, known: Fingerprints | None) -> Indexes:
         return np.concatenate([np.empty((0, 2), np.intp), *pairs])
 
     with threadpool_limits(1):
-        return np.concatenate(list(in_order(search, range(0, len(films), _BLOCK))))
+        return np.concatenate(list(in_order(search, range(0, len(films), block))))
 
 
 def _describer(films: Fingerprints) -> Callable[[Fingerprints], Images]:
@@ -99,8 +102,9 @@ def _describer(films: Fingerprints) -> Callable[[Fingerprints], Images]:
 
     def describe(fingerprints: Fingerprints) -> Images:
         blocks = np.array_split(fingerprints, -(-len(fingerprints) // 1024))
-        points = np.concatenate([_spectra(block.astype(np.float32)) for block in blocks]) - centre
-        points = points @ projection
+        points = np.concatenate(
+            [(_spectra(block.astype(np.float32)) - centre) @ projection for block in blocks]
+        )
         unit: Images = points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-9)
         return unit
 

@@ -4,6 +4,9 @@ All chest films share their coarse shapes, and a patient's follow-up films share
 copy repeats where each rib crosses each vessel.
 """
 
+from collections.abc import Sequence
+from tempfile import TemporaryFile
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d
@@ -15,6 +18,19 @@ Images = NDArray[np.float32]
 
 _COARSE = FINGERPRINT_SIZE // 2
 _MARGIN = 0.14  # Left out on each side, so that a cropped copy still covers what is compared.
+
+
+def empty_fingerprints(count: int) -> Fingerprints:
+    """Room in a nameless temporary file, so that many films' fingerprints need no memory."""
+    with TemporaryFile() as file:
+        shape = (max(count, 1), FINGERPRINT_SIZE, FINGERPRINT_SIZE)
+        return np.asarray(np.memmap(file, np.uint8, "w+", shape=shape))[:count]
+
+
+def picked(fingerprints: Fingerprints, places: Sequence[int] | NDArray[np.intp]) -> Fingerprints:
+    """Some of them, in such a file too."""
+    own = np.asarray(places, np.intp)
+    return fingerprints.take(own, axis=0, out=empty_fingerprints(len(own)), mode="clip")
 
 
 def likeness(first: Fingerprints, second: Fingerprints) -> NDArray[np.float32]:

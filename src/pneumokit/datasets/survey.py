@@ -3,10 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from pneumokit.datasets.cases import Case, Skipped
-from pneumokit.datasets.likeness import FINGERPRINT_SIZE, Fingerprints
+from pneumokit.datasets.likeness import FINGERPRINT_SIZE, Fingerprints, empty_fingerprints
 from pneumokit.errors import NotAnImageError, UnreadableError, UsageError
 from pneumokit.imaging.preprocessing import Film, detail_for, grey_range, prepare
 from pneumokit.imaging.reader import read_scan
@@ -63,7 +61,7 @@ def survey(
     visit: Callable[[int, Scan, Film], None] | None = None,
 ) -> Survey:
     """Read every case. `visit` is called, on any thread, with each readable one at `size`."""
-    fingerprints = np.empty((len(cases), FINGERPRINT_SIZE, FINGERPRINT_SIZE), np.uint8)
+    fingerprints = empty_fingerprints(len(cases))
 
     def look(place: int) -> tuple[Facts, str, Fingerprints] | Skipped:
         path = cases[place].path

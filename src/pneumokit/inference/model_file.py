@@ -49,8 +49,12 @@ def open_session(graph: bytes) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        # At full precision, so that a GPU gives the probabilities that were calibrated.
+        providers.insert(0, ("CUDAExecutionProvider", {"use_tf32": 0}))
     # From bytes, so that a foreign graph cannot name outside files as its weights.
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(graph, options, providers=providers)
 
 
 def open_model_file(path: Path) -> ModelFile:

@@ -24,6 +24,7 @@ from pneumokit.training.recipe import Recipe
 from pneumokit.training.recipe_files import load_recipe, recipe_names
 
 with needs_extra("train"):
+    from pneumokit.training import team
     from pneumokit.training.folds import plan_folds
     from pneumokit.training.protocol import PROTOCOL_KEYS, films_in_play, kept_together
     from pneumokit.training.run_folder import check_unused, locked
@@ -52,6 +53,8 @@ def compare(
     """
     if seeds < 1 or (folds is not None and leave_out is not None):
         raise UsageError("Give at least one seed, and either --folds or --leave-out, not both.")
+    if team.launched_size() > 1:
+        raise UsageError("compare runs in one process. Start it without torchrun.")
     folder, sources = Path(out), _named_recipes(recipes)
     loaded = {name: load_recipe(source, settings) for name, source in sources.items()}
     first = next(iter(loaded.values()))

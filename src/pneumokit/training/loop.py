@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from pneumokit.evaluation.calibration import fit_calibration
 from pneumokit.inference.card import Calibration
 from pneumokit.inference.model_file import Logits
 from pneumokit.progress import log, track
+from pneumokit.training import team
 from pneumokit.training.augmentation import augment
 from pneumokit.training.depthwise import quick_depthwise
 from pneumokit.training.device import has_fast_bfloat16
@@ -27,6 +29,7 @@ from pneumokit.training.losses import class_loss, class_weights, lesion_loss
 from pneumokit.training.network import Network
 from pneumokit.training.recipe import Recipe
 from pneumokit.training.run_folder import RunFolder
+from pneumokit.training.sampling import draw, film_shares
 from pneumokit.training.schedule import epochs_since_best, is_over, learning_rate, snapshot_epochs
 from pneumokit.training.state import State, save_tensors
 
@@ -54,36 +57,41 @@ def fit(
         log.info("Resuming after step %d.", state.step)
     steps = math.ceil(len(training) / recipe.batch_size)
     # Whole batches only: batch normalisation can't learn from a last batch of one.
-    batch_size = min(recipe.batch_size, max(2, len(training)))
+    batch_size = min(recipe.batch_size, max(2 * team.size(), len(training)))
     weights = class_weights(
         recipe, np.bincount(training.truth, minlength=len(training.classes))
     ).to(state.device)
+    shares = film_shares(training, recipe)
     guard_idle_taps(state.network, recipe.image_size)
     while not is_over(recipe, state.history):
         epoch = len(state.history)
         started = saved = time.monotonic()
         random = np.random.default_rng([recipe.seed, epoch])
-        batches = training.draw(steps * batch_size, random, balance=recipe.balance)
+        batches = draw(shares, steps * batch_size, random)
         seeds = random.integers(2**62, size=steps)
         remaining = range(state.step - epoch * steps, steps)
         state.network.freeze(1 if epoch < recipe.frozen_epochs else recipe.freeze)
         for step in track(remaining, f"Epoch {epoch + 1} of {recipe.epochs}", len(remaining)):
-            torch.manual_seed(int(seeds[step]))
+            torch.manual_seed(int(seeds[step]) + team.rank())
             state.set_rate(
                 learning_rate(recipe, state.history, (state.step + 0.5) / (steps * recipe.epochs))
             )
-            picks = batches[step * batch_size : (step + 1) * batch_size]
+            picks = batches[step * batch_size : (step + 1) * batch_size][team.rank() :: team.size()]
             _take_step(state, recipe, training.batch(picks, state.device), weights)
             if time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
                 state.save(run.checkpoint)
                 saved = time.monotonic()
         figures: dict[str, Any] = {name: total / steps for name, total in state.totals.items()}
+        # Each process's batch normalisation has seen only its own share of the films.
+        for own in dict.fromkeys((state.network, state.average)):
+            team.average(buffer for buffer in own.buffers() if buffer.is_floating_point())
         logits = network_logits(state.average, validation, recipe)
         figures |= _figures(logits, validation.truth)
         _end_epoch(state, recipe, run, figures, time.monotonic() - started)
         if after_epoch:
             after_epoch(logits)
     run.update(history=state.history)
+    team.wait()
 
 
 def _take_step(
@@ -94,10 +102,7 @@ def _take_step(
     films, masks = augment(films / 255, masks, recipe.augment)
     logits, maps = _forward(state.network, films * 255)
     loss = class_loss(logits, truth, weights, recipe.label_smoothing)
-    state.totals["training_loss"] += loss.item()
-    state.totals["training_accuracy"] += (logits.argmax(dim=1) == truth).float().mean().item()
-    if not math.isfinite(state.totals["training_loss"]):
-        raise DivergedError(_DIVERGED)
+    figures = torch.stack([loss.detach(), (logits.argmax(dim=1) == truth).float().mean()])
     for side_logits in getattr(state.network.backbone, "auxiliary", ()):
         loss = loss + _AUXILIARY_WEIGHT * class_loss(
             side_logits.float(), truth, weights, recipe.label_smoothing
@@ -105,6 +110,11 @@ def _take_step(
     if maps is not None:
         loss = loss + recipe.lesion_weight * lesion_loss(maps, masks, boxed)
     loss.backward()
+    team.average([figures, *(w.grad for w in state.network.parameters() if w.grad is not None)])
+    for name, value in zip(state.totals, figures.tolist(), strict=True):
+        state.totals[name] += value
+    if not math.isfinite(state.totals["training_loss"]):
+        raise DivergedError(_DIVERGED)
     state.optimiser.step()
     state.optimiser.zero_grad()
     state.step += 1
@@ -151,8 +161,10 @@ def _forward(network: Network, films: Tensor) -> tuple[Tensor, Tensor | None]:
 def network_logits(network: Network, examples: Examples, recipe: Recipe) -> Logits:
     """The logits of each film as it is, (films, classes)."""
     device = network.eval().classifier.weight.device
-    batches = (examples.batch(picks, device)[0] for picks in examples.in_turn(recipe.batch_size))
-    logits = torch.cat([_forward(network, films)[0] for films in batches]).cpu()
+    logits = torch.zeros(len(examples), len(examples.classes))
+    for picks in islice(examples.in_turn(recipe.batch_size), team.rank(), None, team.size()):
+        logits[picks] = _forward(network, examples.batch(picks, device)[0])[0].cpu()
+    team.add_up(logits)
     if not logits.isfinite().all():
         raise DivergedError(_DIVERGED)
     return logits.numpy()

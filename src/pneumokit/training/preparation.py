@@ -11,6 +11,7 @@ from pneumokit.datasets.cache import CacheWriter, writing_cache
 from pneumokit.datasets.cases import NO_LABEL, Case, Collection, Skipped
 from pneumokit.datasets.duplicates import Indexes, copy_groups
 from pneumokit.datasets.findings import Finding
+from pneumokit.datasets.likeness import picked
 from pneumokit.datasets.split_table import cases_digest, write_split_table
 from pneumokit.datasets.splits import LEAKED, leaked_films
 from pneumokit.datasets.summary import skipped_lines, summarise, summary_lines
@@ -136,8 +137,8 @@ def _first_pass(
     learned = [i for i, case in used.items() if case.split in ("train", POOL)]
     calibrated = [i for i, case in used.items() if case.split == "val"]
     patients = sorted({used[i].patient for i in learned} - {""})
-    prints = read.fingerprints
-    UsedFilms(run.record["run_id"], prints[learned], prints[calibrated], patients).save(run.model)
+    trained, tuned = (picked(read.fingerprints, own) for own in (learned, calibrated))
+    UsedFilms(run.record["run_id"], trained, tuned, patients).save(run.model)
 
     placed = {rows[read.places[i]]: case for i, case in used.items()}
     if recipe.top_up and recipe.leak != "copies-before-split":

@@ -60,14 +60,16 @@ class Prepared:
     def examples(self, keys: Sequence[int]) -> Examples:
         """These cases for the loop, in which every slice of a series has the series' label."""
         owners = np.repeat(np.arange(len(keys)), [len(self.rows(key)) for key in keys])
+        cases = [self.cases[keys[owner]] for owner in owners.tolist()]
         return Examples(
             self.cache,
             self.image_size,
             self.classes,
             np.array([row for key in keys for row in self.rows(key)], np.intp),
             self.truth(keys)[owners],
-            [self.cases[keys[owner]].data_set for owner in owners.tolist()],
+            [case.data_set for case in cases],
             owners,
+            [case.columns for case in cases],
         )
 
     def with_labels(self, labels: Mapping[int, str]) -> Self:

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 
 from pneumokit.outputs import TableWriter
 from pneumokit.progress import log
+from pneumokit.training import team
 from pneumokit.training.confident import confident_portion
 from pneumokit.training.loop import calibrated_figures, fit, network_logits
 from pneumokit.training.network import Network
@@ -39,6 +40,7 @@ def self_train(
     pool, best = prepared.keys(POOL, modality), supervised_weights(run)
     if not best.exists():
         save_tensors(best, load_file(run.weights))
+    team.wait()
     validation = prepared.examples(prepared.keys("val", modality))
 
     def judge(weights: Path) -> tuple[dict[str, Any], NDArray[np.float64]]:
@@ -68,6 +70,7 @@ def self_train(
         short = replace(
             recipe,
             epochs=recipe.pseudo.epochs,
+            learning_rate=recipe.learning_rate * recipe.pseudo.rate,
             frozen_epochs=0,
             snapshots=0,
             seed=recipe.seed ^ number,

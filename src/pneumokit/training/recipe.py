@@ -54,6 +54,7 @@ class Pseudo(_Checked):
 
     rounds: int = _within(0, 100)
     epochs: int = _within(1, 10_000)
+    rate: float = _within(0.001, 10)
     threshold: float = _within(0.5, 1)
 
 
@@ -95,6 +96,7 @@ class Recipe(_Checked):
     decision: Literal["sensitivity", "likeliest"]
     pretrained: bool
     balance: bool
+    balance_by: tuple[str, ...]
     gate: bool
     score_test: bool
     device: str
@@ -106,6 +108,7 @@ class Recipe(_Checked):
     batch_size: int = _within(2, 4096)
     learning_rate: float = _within(1e-8, 10)
     weight_decay: float = _within(0, 10)
+    class_balance: float = _within(0, 1)
     dropout: float = _within(0, 0.95)
     drop_path: float = _within(0, 0.95)
     label_smoothing: float = _within(0, 0.5)

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from pneumokit.errors import UsageError
 from pneumokit.outputs import replacing, write_json
+from pneumokit.training import team
 from pneumokit.training.recipe import Recipe
 
 FORMAT_VERSION = 2
@@ -84,7 +85,8 @@ class RunFolder:
     def update(self, **entries: Any) -> None:
         """Add to the record."""
         self.record.update(entries)
-        write_json(self.path / "run.json", self.record)
+        if team.leads():
+            write_json(self.path / "run.json", self.record)
 
     def finish(self) -> None:
         """Mark the run finished. Nothing in the folder is written again."""

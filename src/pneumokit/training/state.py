@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from pneumokit.outputs import replacing
+from pneumokit.training import team
 from pneumokit.training.network import Network
 from pneumokit.training.recipe import Recipe
 
@@ -97,6 +98,8 @@ def save_tensors(
     path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None
 ) -> None:
     """Write a safetensors file, whole or not at all."""
+    if not team.leads():
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as draft:
         save_file({k: v.detach().cpu().contiguous() for k, v in tensors.items()}, draft, metadata)

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pneumokit.datasets.cases import SPLITS, Case
+from pneumokit.datasets.cases import SPLITS, Case, Collection
 from pneumokit.datasets.labels import choose_classes, has_normal_class
 from pneumokit.datasets.loading import AnyPath, Data, load_cases, load_unlabelled
 from pneumokit.errors import UsageError, needs_extra
@@ -18,6 +19,7 @@ from pneumokit.training.recipe_files import differences, load_recipe
 with needs_extra("train"):
     import torch
 
+    from pneumokit.training import team
     from pneumokit.training.device import choose_device, keeping_freed_memory
     from pneumokit.training.loop import fit
     from pneumokit.training.network import Network
@@ -73,19 +75,27 @@ def train(
         collection = replace(collection, unlabelled=pool)
     classes = choose_classes(collection.cases, positive)
     device = choose_device(chosen.device)
+    if chosen.batch_size % (processes := team.launched_size()) or chosen.batch_size < 2 * processes:
+        raise UsageError(
+            f"{processes} processes share each batch, so batch_size must be a multiple of "
+ f"{processes}, and at least {2 * processes}."
+        )
     # Forked, so that the caller's random numbers go on as if we had not run.
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), team.joined(device):
         # Before the films are read, so that weights which cannot be had stop the run at once.
         fetch = not run.checkpoint.exists()
         network = new_network(chosen, classes, collection.cases, fetch=fetch)
-        with locked(run.path):
-            run = read_run_folder(run.path, resume=resume)
-            if not run.record:
-                run.start(chosen)
-            prepared = prepare_films(collection, classes, chosen, run)
+        team.wait()
+        with locked(run.path) if team.leads() else nullcontext():
+            run, prepared = _prepared(run.path, collection, classes, chosen, resume=resume)
             if network.lesions is not None and len(prepared.modalities) > 1:
                 network = new_network(chosen, classes, (), fetch=fetch)  # One kind of map for both.
-            _fit_and_finish(network, chosen, prepared, run)
+            _fit_encoders(network, chosen, prepared, run)
+            if team.leads():
+                models, story = write_models(network.cpu(), chosen, prepared, run)
+                write_figures(chosen, prepared, run, models, story)
+                run.finish()
+        team.wait()
     return _result(run)
 
 
@@ -105,7 +115,24 @@ def new_network(
     return network.to(choose_device(recipe.device)).to(memory_format=torch.channels_last)
 
 
-def _fit_and_finish(network: Network, recipe: Recipe, prepared: Prepared, run: RunFolder) -> None:
+def _prepared(
+    path: Path, collection: Collection, classes: tuple[str, ...], recipe: Recipe, *, resume: bool
+) -> tuple[RunFolder, Prepared]:
+    """The leader prepares the films, and any others then open its cache."""
+    if not team.leads():
+        team.wait()
+        if not (path / "run.json").exists():
+            raise UsageError(f"Every machine must see the same {path}. Put it on shared storage.")
+    run = read_run_folder(path, resume=resume or not team.leads())
+    if not run.record:
+        run.start(recipe)
+    prepared = prepare_films(collection, classes, recipe, run)
+    if team.leads():
+        team.wait()
+    return run, prepared
+
+
+def _fit_encoders(network: Network, recipe: Recipe, prepared: Prepared, run: RunFolder) -> None:
     parts, device = run.encoders(prepared.modalities), network.classifier.weight.device
     for modality, part in parts.items():
         log.info("Training %s for %s on %s.", recipe.backbone, modality, device)
@@ -116,9 +143,6 @@ def _fit_and_finish(network: Network, recipe: Recipe, prepared: Prepared, run: R
             if prepared.keys(POOL, modality):
                 self_train(own, recipe, prepared, modality, part)
     run.update(history=parts[prepared.modalities[0]].record["history"])
-    models, story = write_models(network.cpu(), recipe, prepared, run)
-    write_figures(recipe, prepared, run, models, story)
-    run.finish()
 
 
 def _settled_recipe(run: RunFolder, recipe: AnyPath, settings: Mapping[str, Any] | None) -> Recipe:

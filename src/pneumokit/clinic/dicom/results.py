@@ -117,7 +117,7 @@ def _identity(model: Model, origin: Origin, kind: str, number: int) -> dict[str,
         "series_description": f"{MAKER} {kind}, research use only",
         "manufacturer": MAKER,
         "manufacturer_model_name": MAKER,
-        "software_versions": (VERSION, model.file.sha256),
+        "software_versions": [VERSION, model.file.sha256],
         "content_qualification": "RESEARCH",
         "specific_character_set": "ISO_IR 192",
     }

@@ -1,0 +1,38 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from clinic_making import free_port, until
+from making import QUICK
+
+import pneumokit
+
+
+def test_two_processes_resume_after_one_is_killed_and_learn_as_one_does(
+    spotted, unseen, finished_run, tmp_path
+):
+    out = tmp_path / "run"
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    launch += ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
+    launch += ["-m", "pneumokit", "train", spotted, "--out", out, "--resume"]
+    settings = QUICK | {"epochs": 12, "augment.text": 0, "device": "cpu"}
+    launch += [f"--set={key}={value}" for key, value in settings.items()]
+    with subprocess.Popen(launch, stderr=subprocess.DEVNULL) as first:
+        until(
+            lambda: first.poll() is not None or (out / "work/checkpoint.safetensors").exists(), 300
+        )
+        os.kill(psutil.Process(first.pid).children()[-1].pid, signal.SIGKILL)
+    assert first.returncode != 0
+    second = subprocess.run(launch, capture_output=True, text=True)
+    assert second.returncode == 0, second.stderr
+    assert second.stderr.count("Resuming after") == second.stdout.count("Model:") == 1
+
+    assert {p.name for p in out.iterdir()} == {p.name for p in finished_run.folder.iterdir()}
+    assert len(json.loads((out / "metrics.json").read_text())["history"]) == 12
+    two, one = pneumokit.evaluate(unseen, tmp_path / "e", model=[out, finished_run.model])["models"]
+    assert two["auc"]["value"] == pytest.approx(one["auc"]["value"], abs=0.03)
+    assert two["auc"]["value"] > 0.95
