@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from pneumokit.evaluation.recalibration import calibrate
     from pneumokit.inference.model import Model, load_model
     from pneumokit.inference.prediction import Prediction
+    from pneumokit.training.cascade.estimator import CascadeForest
     from pneumokit.training.compare import compare
     from pneumokit.training.explain import explain
     from pneumokit.training.train import train
     from pneumokit.training.tune import tune
 
 __all__ = [
+    "CascadeForest",
     "DicomWriter",
     "Model",
     "PneumokitError",
@@ -33,6 +35,7 @@ __all__ = [
 
 # Loaded on first use, so that scoring one film never waits for PyTorch or scikit-learn.
 _HOMES = {
+    "CascadeForest": "training.cascade.estimator",
     "DicomWriter": "clinic.dicom.results",
     "Model": "inference.model",
     "PneumokitError": "errors",

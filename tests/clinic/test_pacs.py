@@ -48,6 +48,7 @@ def peer(answer=lambda _: 0, classes=RESULT_CLASSES, tls=None):
     stored = []
 
     def take(event):
+        assert event.context.transfer_syntax == uid.ImplicitVRLittleEndian
         if (status := answer(event.dataset)) == 0:
             stored.append(event.dataset)
         return status

@@ -10,6 +10,7 @@ from torch.nn import functional
 from pneumokit.training.augmentation import augment
 from pneumokit.training.depthwise import StridedDepthwise
 from pneumokit.training.examples import Examples
+from pneumokit.training.grafting import graft
 from pneumokit.training.losses import lesion_loss
 from pneumokit.training.recipe_files import load_recipe
 from pneumokit.training.sampling import draw, film_shares
@@ -69,3 +70,16 @@ def test_a_balanced_column_no_longer_predicts_the_class():
         list(Counter(counts).elements()), 3000, class_balance=1, balance_by=["View Position"]
     )
     assert [found[kind] for kind in counts] == pytest.approx([600, 900, 600, 900], abs=20)
+
+
+def test_a_graft_moves_only_the_boxed_finding_and_stays_inside_its_data_set():
+    films = torch.tensor([200.0, 10, 20, 90])[:, None, None, None].expand(4, 1, 56, 56)
+    masks, truth = torch.zeros(4, 1, 56, 56), torch.tensor([1, 0, 0, 0])
+    masks[0, 0, 10:30, 10:30] = 1
+    torch.manual_seed(0)
+    grafted = graft(films, masks, truth, ["adults"] * 3 + ["children"], 1)
+    assert grafted[0, 0, 20, 20] >= 105
+    assert grafted[0, 0, 50, 50] in (10, 20)
+    assert sorted(len(film.unique()) > 1 for film in grafted[1:3]) == [False, True]
+    assert grafted[1:3].max() <= 20
+    assert (grafted[3] == 90).all()

@@ -14,6 +14,7 @@ from scipy.special import log_softmax
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
+from pneumokit.datasets.labels import has_normal_class
 from pneumokit.errors import DivergedError
 from pneumokit.evaluation.calibration import fit_calibration
 from pneumokit.inference.card import Calibration
@@ -24,6 +25,7 @@ from pneumokit.training.augmentation import augment
 from pneumokit.training.depthwise import quick_depthwise
 from pneumokit.training.device import has_fast_bfloat16
 from pneumokit.training.examples import Examples
+from pneumokit.training.grafting import graft
 from pneumokit.training.idle_taps import guard_idle_taps
 from pneumokit.training.losses import class_loss, class_weights, lesion_loss
 from pneumokit.training.network import Network
@@ -61,6 +63,7 @@ def fit(
     weights = class_weights(
         recipe, np.bincount(training.truth, minlength=len(training.classes))
     ).to(state.device)
+    grafted = recipe.augment.graft * has_normal_class(training.classes)
     shares = film_shares(training, recipe)
     guard_idle_taps(state.network, recipe.image_size)
     while not is_over(recipe, state.history):
@@ -77,7 +80,10 @@ def fit(
                 learning_rate(recipe, state.history, (state.step + 0.5) / (steps * recipe.epochs))
             )
             picks = batches[step * batch_size : (step + 1) * batch_size][team.rank() :: team.size()]
-            _take_step(state, recipe, training.batch(picks, state.device), weights)
+            films, masks, truth = training.batch(picks, state.device)
+            sets = [training.data_sets[pick] for pick in picks.tolist()]
+            films = graft(films, masks, truth, sets, grafted)
+            _take_step(state, recipe, (films, masks, truth), weights)
             if time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
                 state.save(run.checkpoint)
                 saved = time.monotonic()

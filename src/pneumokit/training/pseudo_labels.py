@@ -42,6 +42,9 @@ def self_train(
         save_tensors(best, load_file(run.weights))
     team.wait()
     validation = prepared.examples(prepared.keys("val", modality))
+    counts = np.bincount(
+        prepared.truth(prepared.keys("val", modality)), minlength=len(prepared.classes)
+    )
 
     def judge(weights: Path) -> tuple[dict[str, Any], NDArray[np.float64]]:
         """Validation figures after calibration, and the pool's calibrated probabilities."""
@@ -50,7 +53,9 @@ def self_train(
         figures, calibration = calibrated_figures(logits, validation)
         unlabelled = prepared.examples(pool)
         pooled = unlabelled.by_case(network_logits(network, unlabelled, recipe))[0]
-        return figures, calibration.probabilities(pooled)
+        # As if the classes were equally common, or hardly a film of a rare one would be confident.
+        chances = calibration.probabilities(pooled) / np.maximum(counts, 1)
+        return figures, chances / chances.sum(axis=1, keepdims=True)
 
     figures, chances = judge(best)
     rounds = [{"modality": modality, "round": 0, "added": {}, **figures, "kept": True}]

@@ -36,6 +36,7 @@ class Augment(_Checked):
     noise: float = _within(0, 1)
     compression: float = _within(0, 1)
     text: float = _within(0, 1)
+    graft: float = _within(0, 1)
 
 
 @dataclass(frozen=True)

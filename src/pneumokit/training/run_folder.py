@@ -19,6 +19,14 @@ from pneumokit.training.recipe import Recipe
 
 FORMAT_VERSION = 2
 _LOCK = ".lock"
+# Format 1's recipes lack these settings, and ran as if they had these values.
+_BEFORE_FORMAT_2 = {
+    "modality": "X-ray",
+    "class_balance": 1,
+    "balance_by": (),
+    "augment.graft": 0,
+    "pseudo.rounds": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,11 @@ class RunFolder:
     def recipe(self) -> Path:
         """The resolved recipe."""
         return self.path / "recipe.toml"
+
+    @property
+    def implied_settings(self) -> dict[str, Any]:
+        """What the run's recipe file is too old to state, and today's defaults must not fill in."""
+        return dict(_BEFORE_FORMAT_2) if self.record.get("format_version") == 1 else {}
 
     @property
     def work(self) -> Path:

@@ -78,7 +78,7 @@ def train(
     if chosen.batch_size % (processes := team.launched_size()) or chosen.batch_size < 2 * processes:
         raise UsageError(
             f"{processes} processes share each batch, so batch_size must be a multiple of "
- f"{processes}, and at least {2 * processes}."
+            f"{processes}, and at least {2 * processes}."
         )
     # Forked, so that the caller's random numbers go on as if we had not run.
     with torch.random.fork_rng([device] if device.type == "cuda" else []), team.joined(device):
@@ -146,10 +146,11 @@ def _fit_encoders(network: Network, recipe: Recipe, prepared: Prepared, run: Run
 
 
 def _settled_recipe(run: RunFolder, recipe: AnyPath, settings: Mapping[str, Any] | None) -> Recipe:
-    asked = load_recipe(recipe, settings)
+    asked = load_recipe(recipe, {**run.implied_settings, **(settings or {})})
     if not run.record:
         return asked
-    if changed := [key for key in differences(asked, load_recipe(run.recipe)) if key != "device"]:
+    begun = load_recipe(run.recipe, run.implied_settings)
+    if changed := [key for key in differences(asked, begun) if key != "device"]:
         raise UsageError(
             f"The run in {run.path} began with another {', '.join(changed)}. Resume it without "
             "--recipe and --set, or choose a new --out folder."

@@ -55,7 +55,10 @@ class Courier:
         """Deliver until stopped. While the PACS is away, try at growing intervals."""
         pause = _FIRST_WAIT
         while not self._stopped.is_set():
-            fault = self._visit() if self._due() else None
+            try:
+                fault = self._visit() if self._due() else None
+            except Exception as error:  # Delivery must outlive anything, and say that it ails.
+                fault = f"sending failed ({type(error).__name__})"
             self._report(fault or next((why for _, why in self._refused.values()), None))
             if fault:
                 self._stopped.wait(pause)

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
-from pynetdicom import AE, _config, evt
+from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pynetdicom import AE, _config, build_context, evt
 from pynetdicom.events import Event
-from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
+from pynetdicom.service_class import StorageServiceClass
+from pynetdicom.sop_class import Verification, uid_to_service_class  # type: ignore[attr-defined]
 
 from pneumokit.clinic.dicom.origin import header_of, text_of
 from pneumokit.clinic.pacs.agenda import Agenda
@@ -29,6 +31,7 @@ from pneumokit.progress import log
 _SUCCESS, _OUT_OF_RESOURCES, _CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 _MOST_ASSOCIATIONS = 32
 _RETRY_SECONDS = 10
+_PLAIN = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
 
 
 @contextmanager
@@ -69,7 +72,7 @@ def running_node(
         stack.callback(entity.shutdown)
         handlers: list[Any] = [
             (evt.EVT_CONN_OPEN, tune_socket),
-            (evt.EVT_REQUESTED, _check_caller, [settings]),
+            (evt.EVT_REQUESTED, _greet, [settings]),
             (evt.EVT_C_STORE, _store, [spool, ledger, agenda]),
         ]
         try:
@@ -85,8 +88,6 @@ def running_node(
 
 
 def _entity(settings: Settings) -> AE:
-    # Whatever a PACS routes here is taken, since a refusal would block its queue.
-    _config.UNRESTRICTED_STORAGE_SERVICE = True
     # pynetdicom's own log lines can hold a patient's name, and cost time even when unheard.
     _config.LOG_HANDLER_LEVEL = "none"
     entity = AE(settings.title)
@@ -96,13 +97,27 @@ def _entity(settings: Settings) -> AE:
     return entity
 
 
-def _check_caller(event: Event, settings: Settings) -> None:
+def _greet(event: Event, settings: Settings) -> None:
     caller = event.assoc.requestor
     request: Any = caller.primitive
     if not settings.admits(request.calling_ae_title, caller.address):
         log.info("Turned away %s at %s.", request.calling_ae_title, caller.address)
         event.assoc.acse.send_reject(0x01, 0x01, 0x03)
         event.assoc.kill()
+        return
+    # Whatever a PACS routes here is taken, since a refusal would block its queue.
+    offered: dict[str, list[str]] = {}
+    for context in request.presentation_context_definition_list:
+        kind = context.abstract_syntax
+        if kind == Verification or uid_to_service_class(kind) is StorageServiceClass:
+            offered.setdefault(kind, []).extend(context.transfer_syntax)
+    # Uncompressed first, or a sender might compress with loss on our account.
+    event.assoc.acceptor.supported_contexts = [
+        build_context(
+            kind, sorted(set(syntaxes), key=lambda s: (s not in _PLAIN, syntaxes.index(s)))
+        )
+        for kind, syntaxes in offered.items()
+    ]
 
 
 def _store(event: Event, spool: Spool, ledger: Ledger, agenda: Agenda) -> int:
@@ -144,3 +159,6 @@ def _work(scorer: Scorer, agenda: Agenda) -> None:
                 scorer.ledger.note("scoring", reason)
         else:
             agenda.done(names)
+            for name in names:
+                if (scorer.spool.incoming / name).exists():  # It came again just as it left.
+                    agenda.add(name)
