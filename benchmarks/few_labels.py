@@ -22,7 +22,8 @@ def table_with(share: float, source: Path, seed: int, path: Path) -> Path:
     for normal in (True, False):
         own = [r for r in rows if r["split"] == "train" and (r["label"] == "normal") == normal]
         films, taken = Counter(row["patient"] for row in own), 0
-        draw.shuffle(patients := sorted(films))
+        patients = sorted(films)
+        draw.shuffle(patients)
         for patient in patients:
             if taken < share * len(own):
                 labelled.add(patient)

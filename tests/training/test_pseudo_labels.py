@@ -107,8 +107,8 @@ def test_a_round_that_harms_validation_is_rolled_back(mostly_blank, tmp_path, mo
     real = pseudo_labels.fit
     monkeypatch.setattr(pseudo_labels, "fit", teach_the_opposite)
     run = train(mostly_blank, tmp_path / "run")
-    first, second = run.metrics["pseudo_labels"]["rounds"]
-    assert not second["kept"]
+    first, *others = run.metrics["pseudo_labels"]["rounds"]
+    assert [one["kept"] for one in others] == [False, False]
     model = pneumokit.load_model(run.model)
     assert model.card.model_labelled == 0
     assert model.card.validation["auc"]["value"] == pytest.approx(first["validation_auc"], abs=0.02)

@@ -82,15 +82,18 @@ def self_train(
         )
         fit(network, short, widened.examples(widened.keys("train", modality)), validation, stage)
         figures, fresh = judge(stage.weights)
-        kept = figures["validation_loss"] < rounds[-1]["validation_loss"]
+        kept = figures["validation_loss"] < min(one["validation_loss"] for one in rounds)
         added = dict(Counter(label for label, _ in given.values()))
         rounds.append(
             {"modality": modality, "round": number, "added": added, **figures, "kept": kept}
         )
-        if not kept:
-            log.info("Validation did not gain, so round %d is rolled back.", number)
+        if kept:
+            best, chances, labels = stage.weights, fresh, given
+            continue
+        log.info("Validation did not gain, so round %d is rolled back.", number)
+        network.load_state_dict(load_file(best))
+        if not rounds[-2]["kept"]:  # One miss may be noise, or too small a portion.
             break
-        best, chances, labels = stage.weights, fresh, given
     save_tensors(run.weights, load_file(best))
     run.update(pseudo_rounds=rounds, pseudo_labels=[[key, *own] for key, own in labels.items()])
 
