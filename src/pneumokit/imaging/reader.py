@@ -137,5 +137,9 @@ def read_file(file: IO[bytes], size: int, detail: int | None, *, name: Path | No
     if (picture := open_picture(file)) is not None:
         check_bytes(size)
         return read_picture(picture, file, detail)
-    reason = "not a DICOM, JPEG, PNG, TIFF, BMP, GIF or WebP image" if size else "the file is empty"
+    reason = (
+        "not a DICOM, JPEG, PNG, TIFF, BMP, GIF, WebP or NIfTI image"
+        if size
+        else "the file is empty"
+    )
     raise UnreadableError(reason) if expected else NotAnImageError(reason)

@@ -17,7 +17,7 @@ from pneumokit.imaging.dicom import checked_shape, open_dicom, patient_key, stor
 from pneumokit.imaging.greyscale import first_number, holder_of, hounsfield
 from pneumokit.imaging.limits import check_bytes, check_shape
 from pneumokit.imaging.scan import CT
-from pneumokit.imaging.volume import Hounsfield, Volume
+from pneumokit.imaging.volume import STEP_MM, Hounsfield, Volume
 
 Member = Path | bytes | Dataset
 
@@ -70,7 +70,7 @@ class Series:
             numbers: list[Any] = [frame.number for frame in frames]
             if None in numbers or len(set(numbers)) < len(numbers):
                 raise UnfitError("the slices have neither positions nor distinct numbers")
-            depths = [n * (first_number(self.header, "SliceThickness") or 5) for n in numbers]
+            depths = [n * STEP_MM for n in numbers]  # At this step none is passed over.
         order = sorted(range(len(frames)), key=lambda place: depths[place] or 0)
         depths = [depths[place] or 0 for place in order]
         _check_spacing(np.diff(depths))
