@@ -7,19 +7,18 @@ import sys
 import psutil
 import pytest
 from clinic_making import free_port, until
-from making import QUICK
+from making import PLAIN_LOOK, QUICK
 
 import pneumokit
 
 
-def test_two_processes_resume_after_one_is_killed_and_learn_as_one_does(
-    spotted, unseen, finished_run, tmp_path
-):
+def test_two_processes_resume_after_one_is_killed_and_learn_as_one_does(spotted, unseen, tmp_path):
     out = tmp_path / "run"
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     launch += ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
     launch += ["-m", "pneumokit", "train", spotted, "--out", out, "--resume"]
-    settings = QUICK | {"epochs": 12, "augment.text": 0, "device": "cpu"}
+    settings = QUICK | PLAIN_LOOK | {"backbone": "resnet10t", "image_size": 48, "epochs": 12}
+    settings |= {"batch_size": 16, "device": "cpu"}
     launch += [f"--set={key}={value}" for key, value in settings.items()]
     with subprocess.Popen(launch, stderr=subprocess.DEVNULL) as first:
         until(
@@ -31,8 +30,9 @@ def test_two_processes_resume_after_one_is_killed_and_learn_as_one_does(
     assert second.returncode == 0, second.stderr
     assert second.stderr.count("Resuming after") == second.stdout.count("Model:") == 1
 
-    assert {p.name for p in out.iterdir()} == {p.name for p in finished_run.folder.iterdir()}
+    alone = pneumokit.train(spotted, tmp_path / "alone", settings=settings)
+    assert {p.name for p in out.iterdir()} == {p.name for p in alone.folder.iterdir()}
     assert len(json.loads((out / "metrics.json").read_text())["history"]) == 12
-    two, one = pneumokit.evaluate(unseen, tmp_path / "e", model=[out, finished_run.model])["models"]
+    two, one = pneumokit.evaluate(unseen, tmp_path / "e", model=[out, alone.model])["models"]
     assert two["auc"]["value"] == pytest.approx(one["auc"]["value"], abs=0.03)
     assert two["auc"]["value"] > 0.95
