@@ -34,7 +34,9 @@ def torchxrayvision(paths: list[Path], pictures: Path | None) -> float:
         pixels = steps((pixels.mean(2) if pixels.ndim == 3 else pixels)[None])
         if pictures:
             grey = np.repeat((pixels[0, :, :, None] / 2048 + 0.5).clip(0, 1), 3, axis=2)
-            drawn = show_cam_on_image(grey, cam(torch.from_numpy(pixels)[None])[0], use_rgb=True)
+            drawn = show_cam_on_image(
+                grey, cam(torch.from_numpy(pixels)[None], None)[0], use_rgb=True
+            )
             skimage.io.imsave(pictures / f"{path.stem}.png", drawn, check_contrast=False)
         else:
             with torch.no_grad():

@@ -103,7 +103,9 @@ def test_padding_is_black_and_outside_the_range(photometric, padding):
 def test_the_grey_pipeline_agrees_with_highdicom(name):
     image = highdicom.imread(SAMPLES / f"{name}.dcm")
     expected = image.get_frame(1, apply_voi_transform=None, apply_real_world_transform=False)
-    np.testing.assert_allclose(shown(SAMPLES / f"{name}.dcm"), unit(expected), atol=2e-3)
+    dataset = pydicom.dcmread(SAMPLES / f"{name}.dcm")
+    dataset.Modality = "OT"  # CT would get the lung window.
+    np.testing.assert_allclose(shown(dataset), unit(expected), atol=2e-3)
 
 
 @pytest.mark.skipif(not shutil.which("dcmcjpeg"), reason="dcmtk is not installed")

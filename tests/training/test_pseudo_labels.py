@@ -1,5 +1,6 @@
 import csv
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -102,7 +103,7 @@ def test_a_run_stopped_in_a_round_ends_with_the_same_weights(
 def test_a_round_that_harms_validation_is_rolled_back(mostly_blank, tmp_path, monkeypatch):
     def teach_the_opposite(network, recipe, training, *others):
         training.truth[:] = 1 - training.truth
-        real(network, recipe, training, *others)
+        real(network, replace(recipe, epochs=6, learning_rate=2e-3), training, *others)
 
     real = pseudo_labels.fit
     monkeypatch.setattr(pseudo_labels, "fit", teach_the_opposite)
