@@ -19,10 +19,22 @@ def needs(program):
     return pytest.mark.skipif(not shutil.which(program), reason=f"needs {program}")
 
 
+# With letters past "f", which no UID, digest or probability holds by chance.
+NAME, RECORD_NUMBER = "Quixley", "MRN-ZQ42X"
+
+
+def names_the_patient(content):
+    return NAME.encode() in content or RECORD_NUMBER.encode() in content
+
+
 def film(pixels=None, **elements):
     """A chest film in a study of its own."""
     header = {"StudyInstanceUID": uid.generate_uid(), "SeriesInstanceUID": uid.generate_uid()}
-    header |= {"PatientName": "Quixley^Zebedee", "PatientID": "MRN-424242", "StudyDate": "20200101"}
+    header |= {
+        "PatientName": f"{NAME}^Zebedee",
+        "PatientID": RECORD_NUMBER,
+        "StudyDate": "20200101",
+    }
     return dicom(np.ascontiguousarray(chest() if pixels is None else pixels), **header | elements)
 
 

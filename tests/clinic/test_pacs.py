@@ -14,7 +14,16 @@ from types import SimpleNamespace
 
 import pydicom
 import pytest
-from clinic_making import Orthanc, certificate, film, free_port, needs, started, until
+from clinic_making import (
+    Orthanc,
+    certificate,
+    film,
+    free_port,
+    names_the_patient,
+    needs,
+    started,
+    until,
+)
 from making import chest, ct_slices, phantom, run, save_dicom
 from pydicom import uid
 from pynetdicom import AE, evt
@@ -115,7 +124,7 @@ def test_every_acknowledged_film_gets_one_result_through_a_kill_and_an_outage(tm
     } == sent
     assert Spool(folder).status()["results"] == {"assessed": 500}
     for path in (*tmp_path.glob("?.log"), *(p for p in folder.rglob("*") if p.is_file())):
-        assert not re.search(b"Quixley|424242", path.read_bytes())
+        assert not names_the_patient(path.read_bytes())
 
 
 @needs("Orthanc")

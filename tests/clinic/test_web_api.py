@@ -8,7 +8,7 @@ from io import BytesIO
 import httpx
 import numpy as np
 import pytest
-from clinic_making import certificate, film, needs, started, until
+from clinic_making import certificate, film, names_the_patient, needs, started, until
 from making import SAMPLES, chest, ct_slices, phantom, run, save_dicom, save_series
 
 import pneumokit
@@ -135,7 +135,7 @@ def test_feedback_survives_a_kill_exports_without_identity_and_can_be_erased(bun
         assert len(entries := api.get("/api/feedback").json()) == 3
         assert len({entry["patient"] for entry in entries}) == 2
         archive = api.get("/api/feedback/export").content
-        assert not any(word in archive + database.read_bytes() for word in (b"Quixley", b"424242"))
+        assert not names_the_patient(archive + database.read_bytes())
         assert api.delete(f"/api/feedback/{entries[0]['id']}").json() == {"deleted": 1}
         assert api.delete("/api/feedback/all").json() == {"deleted": 2}
     assert b"PNG" not in database.read_bytes()

@@ -75,7 +75,7 @@ def test_dicom_patients_are_grouped_without_being_named(tmp_path):
         )
     result = pneumokit.audit(tmp_path)
     assert ("patient_overlap", "leak") in kinds(result)
-    assert "4471" not in str(result.to_dict())
+    assert "MRN-4471" not in str(result.to_dict())
 
 
 @pytest.mark.parametrize("cue", ["image size", "file format", "border", "column ward"])

@@ -1,4 +1,5 @@
 import gzip
+import tracemalloc
 
 import highdicom
 import nibabel
@@ -11,7 +12,9 @@ from making import SAMPLES, chest, ct_slices, phantom, save, save_dicom, save_se
 from pydicom import Dataset, uid
 
 import pneumokit
+from pneumokit.clinic.dicom.origin import header_of
 from pneumokit.errors import UnfitError, UnreadableError
+from pneumokit.imaging import limits
 from pneumokit.imaging.grouping import series_in
 from pneumokit.imaging.reader import read_scan
 from pneumokit.imaging.series import group_series
@@ -50,6 +53,21 @@ def test_nifti_gives_the_same_volume(tmp_path, name, axes):
     image.to_filename(tmp_path / name)
     assert_is_the_volume(read_scan(tmp_path / name))
     assert_is_the_volume(read_scan((tmp_path / name).read_bytes()))
+
+
+def test_a_deflated_slice_past_the_limit_is_never_inflated(tmp_path, monkeypatch):
+    dataset = ct_slices(np.zeros((1, 6000, 6000), "i2"))[0]
+    dataset.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    path = save_dicom(tmp_path / "slice", dataset)
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 2**20)
+    model = pneumokit.load_model()
+    tracemalloc.start()
+    predictions, header = model.predict(tmp_path), header_of(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(dataset.PixelData)
+    assert header is None
+    assert "limit of 1 MiB" in predictions[0].reason
 
 
 def test_a_nifti_file_past_the_limit_is_refused_from_its_header(tmp_path):

@@ -24,11 +24,11 @@ _PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _PLACEHOLDER_IDS = (b"", b"anon", b"anonymous", b"anonymized", b"anonymised", b"unknown", b"0")
 
 
-def open_dicom(file: IO[bytes], defer: int | None = 2**20) -> Dataset:
+def open_dicom(file: IO[bytes], defer: int | None = 2**20, *, pixels: bool = True) -> Dataset:
     """Parse a file, with or without its preamble. Values past `defer` bytes are read when used."""
     _check_inflated_size(file)
     file.seek(0)
-    return pydicom.dcmread(file, force=True, defer_size=defer)
+    return pydicom.dcmread(file, force=True, defer_size=defer, stop_before_pixels=not pixels)
 
 
 def read_dicom(dataset: Dataset, detail: int | None) -> Scan:
@@ -36,7 +36,7 @@ def read_dicom(dataset: Dataset, detail: int | None) -> Scan:
     if dataset.get("Manufacturer") == MAKER:
         raise NotAnImageError("one of our own results")
     width, height, frames = checked_shape(dataset)
-    pixels = _grey(stored_values(dataset, 0, detail), dataset, detail)
+    pixels = _grey(stored_values(dataset, 0, frames, detail), dataset, detail)
     return Scan(pixels, width, height, "DICOM", frames, tags_of(dataset), patient_key(dataset))
 
 
@@ -52,6 +52,7 @@ def checked_shape(dataset: Dataset) -> tuple[int, int, int]:
 
 def _check_inflated_size(file: IO[bytes]) -> None:
     """pydicom inflates a deflated file whole, however large that makes it."""
+    file.seek(0)
     read_preamble(file, force=True)  # type: ignore[arg-type]
     meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != 2)  # type: ignore[arg-type]
     if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
@@ -82,9 +83,9 @@ def _why_no_pixels(dataset: Dataset) -> UnreadableError:
     return NotAnImageError(f"a DICOM object without an image ({kind.keyword or 'private class'})")
 
 
-def stored_values(dataset: Dataset, index: int, detail: int | None) -> NDArray[Any]:
-    """One frame, decoded. With `detail` it may come coarser."""
-    dataset, frames = _with_syntax(dataset), checked_shape(dataset)[2]
+def stored_values(dataset: Dataset, index: int, frames: int, detail: int | None) -> NDArray[Any]:
+    """One of `checked_shape`'s frames, decoded. With `detail` it may come coarser."""
+    dataset = _with_syntax(dataset)
     syntax = dataset.file_meta.TransferSyntaxUID
     try:
         decoder = get_decoder(syntax)

@@ -2,7 +2,6 @@
 
 import os
 import stat
-from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeAlias, Union
@@ -73,12 +72,14 @@ def _read_folder(folder: Path) -> Scan:
         raise UnreadableError("the folder holds no DICOM CT series")
     if len({series.header.get("StudyInstanceUID") for series in found}) > 1:
         raise UnreadableError("the folder holds several CT studies; give each its own")
-    longest, *others = sorted(found, key=lambda series: -len(series.frames))
-    for series in (longest, *others):
-        with suppress(UnfitError):
-            if len(series.frames) > 1:
-                return read_volume(series.volume())
-    return read_volume(longest.volume())
+    found.sort(key=lambda series: -len(series.frames))
+    refusals = []
+    for series in [series for series in found if len(series.frames) > 1] or found[:1]:
+        try:
+            return read_volume(series.volume())
+        except UnfitError as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
 
 
 def _read(source: Source, detail: int | None) -> Scan:

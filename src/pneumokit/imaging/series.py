@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import Dataset, dcmread
+from pydicom import Dataset
 from pydicom.uid import DeflatedExplicitVRLittleEndian
 
 from pneumokit.errors import UnfitError, UnreadableError
@@ -28,10 +28,11 @@ _WIDEST_GAP_MM = 10.0
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """Where one slice is stored, and where it lies. `depth` rises towards the feet."""
+    """Where one slice is stored, of its file's `count`, and where it lies. `depth` rises towards the feet."""
 
     source: Member
     index: int
+    count: int
     uid: str
     depth: float | None
     number: float | None
@@ -85,8 +86,8 @@ class Series:
         def read(place: int) -> Hounsfield:
             frame = frames[place]
             dataset = opened.get(id(frame.source)) or _whole(frame.source)
-            values = hounsfield(stored_values(dataset, frame.index, None), dataset, frame.index)
-            return _upright(values, frame.directions)
+            stored = stored_values(dataset, frame.index, frame.count, None)
+            return _upright(hounsfield(stored, dataset, frame.index), frame.directions)
 
         return Volume(depths, read, "DICOM", tags_of(self.header), patient_key(self.header))
 
@@ -140,8 +141,7 @@ def _header(source: Member) -> Dataset:
             if "Modality" in (dataset := open_dicom(file, defer=2**12)):
                 return dataset
         # Compressed pixels that are cut short take the whole header with them.
-        file.seek(0)
-        return dcmread(file, force=True, stop_before_pixels=True)
+        return open_dicom(file, defer=None, pixels=False)
 
 
 def _whole(source: Member) -> Dataset:
@@ -176,6 +176,7 @@ def _frames(source: Member, dataset: Dataset) -> list[Frame]:
             Frame(
                 source,
                 index,
+                count,
                 str(dataset.get("SOPInstanceUID", "")),
                 depth,
                 index if count > 1 else first_number(dataset, "InstanceNumber"),

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from io import BytesIO
 from typing import Any
 
-from pydicom import Dataset, config, dcmread
+from pydicom import Dataset, config
 from pydicom.datadict import dictionary_VR
 from pydicom.multival import MultiValue
 from pydicom.uid import RE_VALID_UID
 from pydicom.valuerep import validate_value
 
 from pneumokit.errors import PneumokitError
+from pneumokit.imaging.dicom import open_dicom
 from pneumokit.imaging.reader import Source
 from pneumokit.imaging.sniffing import OPENING, is_dicom, is_dicom_dataset, is_series
 
@@ -73,10 +74,8 @@ def header_of(source: Source) -> Dataset | None:
         if not (isinstance(source, bytes) or os.path.isfile(source)):  # noqa: PTH113
             return None
         with BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:  # noqa: PTH123
-            if not is_dicom(file.read(OPENING)):
-                return None
-            file.seek(0)
-            return dcmread(file, force=True, stop_before_pixels=True)
+            known = is_dicom(file.read(OPENING))
+            return open_dicom(file, defer=None, pixels=False) if known else None
     except Exception:  # The prediction already gives the reason.
         return None
 
