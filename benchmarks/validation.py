@@ -19,7 +19,7 @@ from timing import PNEUMOKIT, timed
 import pneumokit
 from pneumokit.datasets.loading import load_cases
 from pneumokit.evaluation.intervals import estimate_metrics
-from pneumokit.evaluation.metrics import Scores, class_metrics
+from pneumokit.evaluation.metrics import Scores, calibration_gaps, class_metrics
 
 
 def blends(folder: Path, films: list[Path], count: int) -> Path:
@@ -94,7 +94,9 @@ def coverage(trials: int = 1000) -> None:
             np.arange(len(truth)) // 3,
         )
 
-    true = class_metrics(sample(10**6), 1, np.ones((10**6, 1)))
+    everyone = sample(10**6), 1, np.ones((10**6, 1))
+    true = class_metrics(*everyone)
+    true["calibration_error"] = np.abs(calibration_gaps(*everyone)).sum(axis=0)
     estimates = [estimate_metrics(sample(100))[0] for _ in range(trials)]
     for name, (value,) in true.items():
         covered = [e[name]["low"] <= value <= e[name]["high"] for e in estimates]

@@ -8,7 +8,7 @@ from sklearn import metrics as reference
 
 from pneumokit.evaluation.calibration import fit_calibration, fit_threshold
 from pneumokit.evaluation.intervals import estimate_metrics
-from pneumokit.evaluation.metrics import Scores, class_metrics, overall_metrics
+from pneumokit.evaluation.metrics import Scores, calibration_gaps, class_metrics, overall_metrics
 from pneumokit.evaluation.paired import compare_models
 
 
@@ -69,6 +69,7 @@ def test_intervals_cover_the_true_value_when_patients_have_several_films():
     random = np.random.default_rng(0)
     population, once = simulated(random, 300_000), np.ones((300_000, 1))
     true = {name: value[0] for name, value in class_metrics(population, 1, once).items()}
+    true["calibration_error"] = np.abs(calibration_gaps(population, 1, once)).sum()
     assert (true["auc"], true["sensitivity"]) == pytest.approx(norm.cdf([2**0.5, 1]), abs=0.003)
     trials = [estimate_metrics(simulated(random, 100))[0] for _ in range(1000)]
     coverage = {n: np.mean([t[n]["low"] <= true[n] <= t[n]["high"] for t in trials]) for n in true}

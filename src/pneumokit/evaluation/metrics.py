@@ -79,7 +79,6 @@ def class_metrics(scores: Scores, index: int, draws: Draws) -> dict[str, Values]
         **ranking_metrics(scores, index, draws),
         "loss": ratio(scores.total(draws, _surprise(own)), films),
         "brier": ratio(scores.total(draws, (1 - own) ** 2), films),
-        "calibration_error": np.abs(calibration_gaps(scores, index, draws)).sum(axis=0),
     }
 
 
@@ -111,7 +110,6 @@ def overall_metrics(
         "brier": ratio(
             scores.total(draws, ((actual - scores.probabilities) ** 2).sum(axis=1) / 2), films
         ),
-        "calibration_error": np.abs(calibration_gaps(scores, None, draws)).sum(axis=0),
     }
 
 

@@ -23,14 +23,10 @@ def as_nifti(scan: Scan) -> bytes:
     return image.to_bytes()
 
 
-def open_nifti(file: IO[bytes]) -> Volume:
+def open_nifti(file: IO[bytes], version: int, zipped: bool) -> Volume:
     """The volume, turned to the standard orientation. It is taken to be in Hounsfield units."""
-    zipped = file.read(2) == b"\x1f\x8b"
-    file.seek(0)
     stream: Any = gzip.GzipFile(fileobj=file) if zipped else file
-    second = stream.read(8)[4:] == b"n+2\0"
-    stream.seek(0)
-    image: Any = (nibabel.Nifti2Image if second else nibabel.Nifti1Image).from_stream(stream)
+    image: Any = {1: nibabel.Nifti1Image, 2: nibabel.Nifti2Image}[version].from_stream(stream)
     if len(image.shape) < 3 or math.prod(image.shape[3:]) > 1:
         raise UnfitError(f"the NIfTI file has the shape {image.shape}, and is not one volume")
     if not (image.header["sform_code"] or image.header["qform_code"]):

@@ -17,7 +17,7 @@ from pneumokit.imaging.grouping import series_among
 from pneumokit.imaging.limits import check_bytes, check_shape
 from pneumokit.imaging.pictures import grey_pixels, open_picture, read_picture
 from pneumokit.imaging.scan import Scan
-from pneumokit.imaging.sniffing import OPENING, is_dicom, is_dicom_dataset, is_nifti, is_series
+from pneumokit.imaging.sniffing import OPENING, is_dicom, is_dicom_dataset, is_series, nifti_form
 from pneumokit.imaging.volume import read_volume
 
 if TYPE_CHECKING:
@@ -129,10 +129,10 @@ def read_file(file: IO[bytes], size: int, detail: int | None, *, name: Path | No
 
         check_bytes(size)
         return _read_dicom(open_dicom(file), detail)
-    if is_nifti(opening):
+    if form := nifti_form(opening):
         from pneumokit.imaging.nifti import open_nifti
 
-        return read_volume(open_nifti(file))
+        return read_volume(open_nifti(file, *form))
     if expected:
         check_bytes(size)
     if (picture := open_picture(file)) is not None:

@@ -28,7 +28,7 @@ _WIDEST_GAP_MM = 10.0
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """Where one slice is stored, of its file's `count`, and where it lies. `depth` rises towards the feet."""
+    """Slice `index` of a file's `count`, and where it lies. `depth` rises towards the feet."""
 
     source: Member
     index: int

@@ -31,12 +31,14 @@ def is_dicom(opening: bytes) -> bool:
     return opening[128:132] == b"DICM" or headless
 
 
-def is_nifti(opening: bytes) -> bool:
-    """NIfTI-1 or NIfTI-2, plain or gzipped."""
-    if opening.startswith(b"\x1f\x8b"):
+def nifti_form(opening: bytes) -> tuple[int, bool] | None:
+    """A NIfTI file's version and whether it is gzipped, or None for any other file."""
+    if zipped := opening.startswith(b"\x1f\x8b"):
         with suppress(zlib.error):
             opening = zlib.decompressobj(31).decompress(opening, 348)
-    return opening[344:348] == b"n+1\0" or opening[4:8] == b"n+2\0"
+    if opening[4:8] == b"n+2\0":
+        return 2, zipped
+    return (1, zipped) if opening[344:348] == b"n+1\0" else None
 
 
 def opens_like_ct(opening: bytes) -> bool:

@@ -28,6 +28,7 @@ _RED_GREEN_BLUE_ALPHA = (
     (70, 20, 10, 30),
     (0, 85, 115, 135),
 )
+_COARSENESS = 4
 _CAPTION_HEIGHT = 64
 _PANEL, _SOFT = (18, 20, 24), (190, 195, 205)
 
@@ -59,10 +60,23 @@ def draw_overlay(scan: Scan, heat_map: Heat | None, side: int = PICTURE_SIDE) ->
     film = Image.fromarray(stretch(scan.pixels, *shown_range(scan)))
     picture = film.resize(size, Image.Resampling.BILINEAR).convert("RGB")
     if heat_map is not None:
-        x, y, width, height = (round(length * scale) for length in heat_map.area)
-        colours = tint(heat_map.heat(max(1, width), max(1, height)))
-        picture.paste(colours, (x, y), colours)
+        _paint(picture, heat_map, *(round(length * scale) for length in heat_map.area))
     return picture
+
+
+def _paint(picture: Image.Image, heat_map: Heat, x: int, y: int, width: int, height: int) -> None:
+    """Heat is smooth and mostly clear, so it is worked out coarsely and enlarged only where hot."""
+    columns, rows = (max(1, length // _COARSENESS) for length in (width, height))
+    heat = heat_map.heat(columns, rows)
+    if not (hot := Image.fromarray(heat >= _CLEAR_BELOW).getbbox()):
+        return
+    across, down = width / columns, height / rows
+    left, top, right, bottom = (
+        round(edge * step) for edge, step in zip(hot, (across, down) * 2, strict=True)
+    )
+    size = (max(1, right - left), max(1, bottom - top))
+    colours = _coloured(_levels(heat).resize(size, Image.Resampling.BILINEAR, hot))
+    picture.paste(colours, (x + left, y + top), colours)
 
 
 def with_caption(picture: Image.Image, caption: str, footer: str = "") -> Image.Image:
@@ -117,9 +131,16 @@ def write_png(path: Path, picture: Image.Image) -> None:
 
 def tint(heat: NDArray[np.float32]) -> Image.Image:
     """Heat from 0 to 1 as colours, which are transparent where it is low."""
-    colours = Image.fromarray((heat * 255).astype(np.uint8))
-    colours.putpalette(_palette(), "RGBA")
-    return colours.convert("RGBA")
+    return _coloured(_levels(heat))
+
+
+def _levels(heat: NDArray[np.float32]) -> Image.Image:
+    return Image.fromarray((heat * 255).astype(np.uint8))
+
+
+def _coloured(levels: Image.Image) -> Image.Image:
+    levels.putpalette(_palette(), "RGBA")
+    return levels.convert("RGBA")
 
 
 @cache

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.torch import load_file
 
+from pneumokit.inference.card import Calibration
 from pneumokit.outputs import TableWriter
 from pneumokit.progress import log
 from pneumokit.training import team
@@ -46,21 +47,23 @@ def self_train(
         prepared.truth(prepared.keys("val", modality)), minlength=len(prepared.classes)
     )
 
-    def judge(weights: Path) -> tuple[dict[str, Any], NDArray[np.float64]]:
-        """Validation figures after calibration, and the pool's calibrated probabilities."""
+    def judge(weights: Path) -> tuple[dict[str, Any], Calibration]:
         network.load_state_dict(load_file(weights))
-        logits = network_logits(network, validation, recipe)
-        figures, calibration = calibrated_figures(logits, validation)
+        return calibrated_figures(network_logits(network, validation, recipe), validation)
+
+    def pool_chances(calibration: Calibration) -> NDArray[np.float64]:
+        """As if the classes were equally common, or hardly a film of a rare one would be sure."""
         unlabelled = prepared.examples(pool)
         pooled = unlabelled.by_case(network_logits(network, unlabelled, recipe))[0]
-        # As if the classes were equally common, or hardly a film of a rare one would be confident.
         chances = calibration.probabilities(pooled) / np.maximum(counts, 1)
-        return figures, chances / chances.sum(axis=1, keepdims=True)
+        return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 
-    figures, chances = judge(best)
+    figures, calibration = judge(best)
     rounds = [{"modality": modality, "round": 0, "added": {}, **figures, "kept": True}]
     labels: dict[int, tuple[str, float]] = {}
     for number in range(1, recipe.pseudo.rounds + 1):
+        if rounds[-1]["kept"]:
+            chances = pool_chances(calibration)
         sure = confident_portion(chances, recipe.pseudo.threshold, number / recipe.pseudo.rounds)
         given = {
             pool[place]: (prepared.classes[chances[place].argmax()], float(chances[place].max()))
@@ -81,14 +84,14 @@ def self_train(
             seed=recipe.seed ^ number,
         )
         fit(network, short, widened.examples(widened.keys("train", modality)), validation, stage)
-        figures, fresh = judge(stage.weights)
+        figures, calibration = judge(stage.weights)
         kept = figures["validation_loss"] < min(one["validation_loss"] for one in rounds)
         added = dict(Counter(label for label, _ in given.values()))
         rounds.append(
             {"modality": modality, "round": number, "added": added, **figures, "kept": kept}
         )
         if kept:
-            best, chances, labels = stage.weights, fresh, given
+            best, labels = stage.weights, given
             continue
         log.info("Validation did not gain, so round %d is rolled back.", number)
         network.load_state_dict(load_file(best))
