@@ -5,13 +5,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from scipy.special import logit
 from torch.nn import functional
 
 from pneumokit.training.augmentation import augment
 from pneumokit.training.depthwise import StridedDepthwise
 from pneumokit.training.examples import Examples
 from pneumokit.training.grafting import graft
-from pneumokit.training.losses import lesion_loss
+from pneumokit.training.lesion_map import box_loss, label_loss, map_odds, short_of_boxes, with_vote
 from pneumokit.training.recipe_files import load_recipe
 from pneumokit.training.sampling import draw, film_shares
 
@@ -42,16 +43,38 @@ def test_the_quick_depthwise_gradient_is_pytorchs(side, kernel):
 def test_only_boxed_films_teach_the_lesion_map():
     maps, masks = torch.zeros(2, 1, 8, 8, requires_grad=True), torch.zeros(2, 1, 56, 56)
     masks[0, :, :28] = 1
-    lesion_loss(maps, masks, torch.tensor([True, False])).backward()
+    box_loss(maps, masks, torch.tensor([True, False])).backward()
     assert maps.grad[0, :, :4].max() < 0 < maps.grad[0, :, 4:].min()
     assert not maps.grad[1].any()
 
 
-def drawn(kinds, count, **settings):
-    """How often each (data set, class, view) is drawn."""
+def test_the_vote_moves_the_odds_of_being_ill_and_not_those_between_findings():
+    logits, maps = torch.tensor([[1.0, 0.5, -1]]), torch.full((1, 1, 4, 4), -1.3)
+    assert map_odds(maps).item() == pytest.approx(2)
+    before, after = (own.softmax(1)[0].numpy() for own in (logits, with_vote(logits, maps, 0.25)))
+    assert logit(1 - after[0]) == pytest.approx(0.75 * logit(1 - before[0]) + 0.25 * 2, abs=1e-5)
+    assert after[1] / after[2] == pytest.approx(before[1] / before[2])
+
+
+def test_labels_teach_the_map_only_in_data_sets_that_are_short_of_boxes():
+    kinds = [("a", 0, ""), ("a", 1, ""), ("b", 0, ""), ("b", 1, ""), ("b", 1, ""), ("b", 1, "")]
+    examples = examples_of(kinds, boxed=[1, 5])
+    maps, taught = torch.zeros(6, 1, 4, 4, requires_grad=True), short_of_boxes(examples)
+    label_loss(maps, torch.tensor(examples.truth), torch.tensor(taught), 0).backward()
+    assert maps.grad.sum((1, 2, 3)).sign().tolist() == [0, 0, 1, -1, -1, -1]
+
+
+def examples_of(kinds, boxed=()):
+    """A film for each (data set, class, view)."""
     sets, truth, views = zip(*kinds, strict=True)
     places, cells = np.arange(len(kinds)), [{"view": view} for view in views]
-    examples = Examples(Path(), 1, ("0", "1"), places, np.array(truth), sets, places, cells)
+    boxed = np.isin(places, boxed)
+    return Examples(Path(), 1, ("0", "1"), places, np.array(truth), sets, places, cells, boxed)
+
+
+def drawn(kinds, count, **settings):
+    """How often each kind is drawn."""
+    examples = examples_of(kinds)
     shares = film_shares(examples, load_recipe("default", settings))
     return Counter(kinds[pick] for pick in draw(shares, count, np.random.default_rng(0)))
 
@@ -74,10 +97,11 @@ def test_a_balanced_column_no_longer_predicts_the_class():
 
 def test_a_graft_moves_only_the_boxed_finding_and_stays_inside_its_data_set():
     films = torch.tensor([200.0, 10, 20, 90])[:, None, None, None].expand(4, 1, 56, 56)
-    masks, truth = torch.zeros(4, 1, 56, 56), torch.tensor([1, 0, 0, 0])
+    masks = torch.zeros(4, 1, 56, 56)
+    kinds = [("adults", 1, ""), ("adults", 0, ""), ("adults", 0, ""), ("children", 0, "")]
     masks[0, 0, 10:30, 10:30] = 1
     torch.manual_seed(0)
-    grafted = graft(films, masks, truth, ["adults"] * 3 + ["children"], 1)
+    grafted = graft(films, masks, examples_of(kinds, boxed=[0]), np.arange(4), 1)
     assert grafted[0, 0, 20, 20] >= 105
     assert grafted[0, 0, 50, 50] in (10, 20)
     assert sorted(len(film.unique()) > 1 for film in grafted[1:3]) == [False, True]

@@ -16,7 +16,10 @@ from pneumokit.inference.pooling import series_logits
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Each film's row in the cache, class index, data set, case number from 0, and table cells."""
+    """Each film's row in the cache, class index, data set, case number from 0, and table cells.
+
+    `boxed` marks the films that are not normal and have boxes.
+    """
 
     cache: Path
     image_size: int
@@ -26,6 +29,7 @@ class Examples:
     data_sets: list[str]
     cases: NDArray[np.intp]
     columns: list[Mapping[str, str]]
+    boxed: NDArray[np.bool_]
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -49,7 +49,7 @@ class Explainer:
 
     def __init__(self, run: RunFolder, epochs: Sequence[int | str] | None = None) -> None:
         self.model = load_model(run.model)
-        card, recipe = self.model.card, load_recipe(run.recipe)
+        card, recipe = self.model.card, load_recipe(run.recipe, run.implied_settings)
         self._networks: dict[str, dict[str, Network]] = {}
         for modality, part in run.encoders(card.modalities).items():
             saved = {str(epoch): path for epoch, path in part.snapshots().items()}

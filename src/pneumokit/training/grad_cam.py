@@ -36,7 +36,7 @@ def grad_cams(
     with torch.no_grad():
         features = network.eval().features(torch.tensor(pixels)[None, None].float())
     with torch.enable_grad():
-        logits = network.classify([found.requires_grad_() for found in features])[0][0]
+        logits = network.answer([found.requires_grad_() for found in features])[0][0]
         gradients = [torch.autograd.grad(logit, features, retain_graph=True) for logit in logits]
     total = torch.zeros(len(logits), 1, *pixels.shape)
     for found, slopes in zip(features, zip(*gradients, strict=True), strict=True):

@@ -3,26 +3,32 @@
 Ill patients' films also differ in pose, breath and tubes, which a mild case elsewhere will lack.
 """
 
-from collections.abc import Sequence
-
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
+
+from pneumokit.training.examples import Examples
 
 _FAINTEST = 0.5
 
 
-def graft(films: Tensor, masks: Tensor, truth: Tensor, sets: Sequence[str], share: float) -> Tensor:
+def graft(
+    films: Tensor, masks: Tensor, examples: Examples, picks: NDArray[np.intp], share: float
+) -> Tensor:
     """Move `share` of the boxed findings onto a clear film of their own data set, in their place.
 
     As many clear films get a patch of another, so that a graft's seams say nothing.
     """
     if not share:
         return films
-    labels, grafted = truth.tolist(), films.clone()
-    boxed = ((truth > 0) & masks.flatten(1).any(dim=1)).tolist()
-    for place in (i for i, own in enumerate(boxed) if own and torch.rand(()) < share):
-        clear = [i for i, label in enumerate(labels) if label == 0 and sets[i] == sets[place]]
+    grafted, sets = films.clone(), [examples.data_sets[pick] for pick in picks.tolist()]
+    normal = np.flatnonzero(examples.truth[picks] == 0).tolist()
+    for place in (
+        i for i, own in enumerate(examples.boxed[picks]) if own and torch.rand(()) < share
+    ):
+        clear = [i for i in normal if sets[i] == sets[place]]
         if len(clear) < 2:
             continue
         host, other = (clear[i] for i in torch.randperm(len(clear))[:2].tolist())

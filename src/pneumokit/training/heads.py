@@ -32,20 +32,3 @@ HEADS: dict[str, Callable[[int], nn.Module]] = {
     "attention": Attention,
     "transformer": Transformer,
 }
-
-
-def lesion_head(channels: int) -> nn.Module:
-    """A map at twice the feature map's resolution."""
-    last = nn.Conv2d(32, 1, 3, padding=1)
-    assert last.bias is not None
-    nn.init.zeros_(last.weight)
-    nn.init.constant_(last.bias, -2)  # Boxes cover about an eighth of a film.
-    return nn.Sequential(
-        nn.Conv2d(channels, 64, 1, bias=False),
-        nn.BatchNorm2d(64),
-        nn.ReLU(),
-        nn.Upsample(scale_factor=2, mode="bilinear"),
-        nn.Conv2d(64, 32, 3, padding=1),
-        nn.ReLU(),
-        last,
-    )

@@ -27,7 +27,8 @@ from pneumokit.training.device import has_fast_bfloat16
 from pneumokit.training.examples import Examples
 from pneumokit.training.grafting import graft
 from pneumokit.training.idle_taps import guard_idle_taps
-from pneumokit.training.losses import class_loss, class_weights, lesion_loss
+from pneumokit.training.lesion_map import box_loss, label_loss, short_of_boxes, with_vote
+from pneumokit.training.losses import class_loss, class_weights
 from pneumokit.training.network import Network
 from pneumokit.training.recipe import Recipe
 from pneumokit.training.run_folder import RunFolder
@@ -37,6 +38,7 @@ from pneumokit.training.state import State, save_tensors
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _AUXILIARY_WEIGHT = 0.3  # Of GoogLeNet's side heads, as its authors set it.
+_MAP_LABEL_WEIGHT = 0.5
 _DIVERGED = "Training diverged. Start again with a lower --set learning_rate."
 
 
@@ -65,6 +67,8 @@ def fit(
     ).to(state.device)
     grafted = recipe.augment.graft * has_normal_class(training.classes)
     shares = film_shares(training, recipe)
+    # What teaches each film's lesion map: its boxes, and its label.
+    lessons = np.stack([training.boxed, short_of_boxes(training) & (recipe.lesion_vote > 0)])
     guard_idle_taps(state.network, recipe.image_size)
     while not is_over(recipe, state.history):
         epoch = len(state.history)
@@ -81,9 +85,9 @@ def fit(
             )
             picks = batches[step * batch_size : (step + 1) * batch_size][team.rank() :: team.size()]
             films, masks, truth = training.batch(picks, state.device)
-            sets = [training.data_sets[pick] for pick in picks.tolist()]
-            films = graft(films, masks, truth, sets, grafted)
-            _take_step(state, recipe, (films, masks, truth), weights)
+            films = graft(films, masks, training, picks, grafted)
+            taught = torch.from_numpy(lessons[:, picks]).to(state.device)
+            _take_step(state, recipe, (films, masks, truth, *taught), weights)
             if time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
                 state.save(run.checkpoint)
                 saved = time.monotonic()
@@ -100,11 +104,8 @@ def fit(
     team.wait()
 
 
-def _take_step(
-    state: State, recipe: Recipe, batch: tuple[Tensor, Tensor, Tensor], weights: Tensor
-) -> None:
-    films, masks, truth = batch
-    boxed = (truth > 0) & masks.flatten(1).any(dim=1)
+def _take_step(state: State, recipe: Recipe, batch: tuple[Tensor, ...], weights: Tensor) -> None:
+    films, masks, truth, boxed, by_label = batch
     films, masks = augment(films / 255, masks, recipe.augment)
     logits, maps = _forward(state.network, films * 255)
     loss = class_loss(logits, truth, weights, recipe.label_smoothing)
@@ -114,7 +115,8 @@ def _take_step(
             side_logits.float(), truth, weights, recipe.label_smoothing
         )
     if maps is not None:
-        loss = loss + recipe.lesion_weight * lesion_loss(maps, masks, boxed)
+        loss = loss + recipe.lesion_weight * box_loss(maps, masks, boxed)
+        loss = loss + _MAP_LABEL_WEIGHT * label_loss(maps, truth, by_label, recipe.label_smoothing)
     loss.backward()
     team.average([figures, *(w.grad for w in state.network.parameters() if w.grad is not None)])
     for name, value in zip(state.totals, figures.tolist(), strict=True):
@@ -153,7 +155,7 @@ def _end_epoch(
 
 
 def _forward(network: Network, films: Tensor) -> tuple[Tensor, Tensor | None]:
-    """Logits, and the lesion map where there is one to train."""
+    """The classifier's logits, and the lesion map where there is one to train."""
     device = films.device
     mixed = has_fast_bfloat16(device)
     quicker = quick_depthwise(network) if mixed and device.type == "cpu" else nullcontext()
@@ -169,7 +171,8 @@ def network_logits(network: Network, examples: Examples, recipe: Recipe) -> Logi
     device = network.eval().classifier.weight.device
     logits = torch.zeros(len(examples), len(examples.classes))
     for picks in islice(examples.in_turn(recipe.batch_size), team.rank(), None, team.size()):
-        logits[picks] = _forward(network, examples.batch(picks, device)[0])[0].cpu()
+        own, maps = _forward(network, examples.batch(picks, device)[0])
+        logits[picks] = (own if maps is None else with_vote(own, maps, recipe.lesion_vote)).cpu()
     team.add_up(logits)
     if not logits.isfinite().all():
         raise DivergedError(_DIVERGED)

@@ -21,15 +21,3 @@ def class_loss(logits: Tensor, truth: Tensor, weights: Tensor, smoothing: float)
     """Weighted cross-entropy over the batch size. PyTorch's own divides by the summed weights."""
     each = functional.cross_entropy(logits, truth, reduction="none", label_smoothing=smoothing)
     return (weights[truth] * each).mean()
-
-
-def lesion_loss(maps: Tensor, masks: Tensor, boxed: Tensor) -> Tensor:
-    """Teach map logits (n, 1, h, w) the box masks (n, 1, any, any) of the `boxed` films.
-
-    Other films teach nothing, so the map says where the finding is, given that there is one. Were
-    clear films taught, it would learn to stay blank on any population that has no boxes.
-    """
-    targets = functional.interpolate(masks, size=(4 * maps.shape[2], 4 * maps.shape[3]))
-    targets = functional.avg_pool2d(targets, 4)
-    dense = functional.binary_cross_entropy_with_logits(maps, targets, reduction="none")
-    return (dense.mean(dim=(1, 2, 3)) * boxed).mean()

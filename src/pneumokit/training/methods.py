@@ -57,7 +57,9 @@ def describe(
         f"Training minimised {loss} with {_OPTIMISERS[recipe.optimiser]} (learning rate "
         f"{recipe.learning_rate:g} {schedule}; batches of {recipe.batch_size}; seed {recipe.seed}) "
         f"for {len(history)} epochs, with the augmentation that the recipe lists.",
-        "Data sets, and classes inside each, were drawn equally often." * recipe.balance,
+        _balance(recipe) * recipe.balance,
+        f"The lesion map gave {recipe.lesion_vote:.0%} of each film's log-odds."
+        * (lesion_map and recipe.lesion_vote > 0),
         f"The model is {'the running average of ' * (recipe.averaging > 0)}the weights at {kept}"
         + ("." if recipe.cascade.layers or len(modalities) > 1 else "; no ensemble was used."),
         "CT in Hounsfield units was shown in a lung window (level -600, width 1500)."
@@ -75,6 +77,17 @@ def describe(
         "validation loss fell) into a dense layer." * (recipe.cascade.layers > 0),
     ]
     return " ".join(filter(None, sentences))
+
+
+def _balance(recipe: Recipe) -> str:
+    classes = f"in proportion to their counts to the power of {1 - recipe.class_balance:g}"
+    return (
+        "Data sets were drawn equally often, and the classes inside each "
+        + ("likewise" if recipe.class_balance == 1 else classes)
+        + f", with the same mix of any given {' and '.join(recipe.balance_by)}"
+        * bool(recipe.balance_by)
+        + "."
+    )
 
 
 def _counted(data: Sequence[Share], split: str) -> str:

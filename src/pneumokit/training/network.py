@@ -9,7 +9,8 @@ from torch.nn import functional
 
 from pneumokit.errors import UsageError
 from pneumokit.training.backbones import build_backbone, feature_map, take_dense_layers
-from pneumokit.training.heads import HEADS, lesion_head
+from pneumokit.training.heads import HEADS
+from pneumokit.training.lesion_map import lesion_head, with_vote
 from pneumokit.training.recipe import Recipe
 from pneumokit.training.small_networks import SmallNetwork
 
@@ -57,6 +58,7 @@ class Network(nn.Module):
         if not self.hidden:
             nn.init.zeros_(self.classifier.weight)
         self.lesions = lesion_head(features[0].shape[1]) if lesion_map else None
+        self.lesion_vote = recipe.lesion_vote
 
     def features(self, films: Tensor) -> list[Tensor]:
         """The last feature map of each backbone, (n, channels, h, w)."""
@@ -68,7 +70,7 @@ class Network(nn.Module):
         return found
 
     def classify(self, features: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        """The logits, and each dense layer's output."""
+        """The classifier's own logits, and each dense layer's output."""
         means = [pooled(found, side) for found, side in zip(features, self.grids, strict=True)]
         values, outputs = self.feature_dropout(torch.cat(means, dim=1)), []
         for layer in self.hidden:
@@ -82,9 +84,10 @@ class Network(nn.Module):
     def answer(self, features: list[Tensor]) -> tuple[Tensor, Tensor]:
         """The logits and the maps."""
         logits, outputs = self.classify(features)
-        if self.lesions is not None:
-            return logits, self.lesions(features[0])
-        return logits, self._activation_maps(features, outputs)
+        if self.lesions is None:
+            return logits, self._activation_maps(features, outputs)
+        maps = self.lesions(features[0])
+        return with_vote(logits, maps, self.lesion_vote), maps
 
     def freeze(self, share: float) -> None:
         """Go into training, but hold the first `share` of the backbone's layers as they are."""

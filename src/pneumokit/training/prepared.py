@@ -70,6 +70,7 @@ class Prepared:
             [case.data_set for case in cases],
             owners,
             [case.columns for case in cases],
+            np.array([bool(c.boxes) and c.label != self.classes[0] for c in cases], bool),
         )
 
     def with_labels(self, labels: Mapping[int, str]) -> Self:

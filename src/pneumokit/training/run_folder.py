@@ -24,6 +24,7 @@ _BEFORE_FORMAT_2 = {
     "modality": "X-ray",
     "class_balance": 1,
     "balance_by": (),
+    "lesion_vote": 0,
     "augment.graft": 0,
     "pseudo.rounds": 0,
 }
