@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import pneumokit
-from pneumokit.datasets.loading import load_cases
+from pneumokit.datasets.reading.loading import load_cases
 from pneumokit.imaging.preprocessing import detail_for, prepare
 from pneumokit.imaging.reader import IMAGE_SUFFIXES, read_scan
 from pneumokit.inference.gate import FRONTAL, SURE_ENOUGH, appearance

@@ -15,7 +15,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 import pneumokit
 from pneumokit.datasets.duplicates import copy_groups
 from pneumokit.datasets.likeness import FINGERPRINT_SIZE
-from pneumokit.datasets.loading import load_cases
+from pneumokit.datasets.reading.loading import load_cases
 from pneumokit.imaging.preprocessing import prepare
 from pneumokit.imaging.reader import read_scan
 

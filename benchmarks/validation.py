@@ -17,7 +17,7 @@ from scipy.special import expit
 from timing import PNEUMOKIT, timed
 
 import pneumokit
-from pneumokit.datasets.loading import load_cases
+from pneumokit.datasets.reading.loading import load_cases
 from pneumokit.evaluation.intervals import estimate_metrics
 from pneumokit.evaluation.metrics import Scores, calibration_gaps, class_metrics
 

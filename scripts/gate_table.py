@@ -18,7 +18,7 @@ import pydicom
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageOps
 
 from pneumokit.datasets.cases import Case
-from pneumokit.datasets.loading import load_cases
+from pneumokit.datasets.reading.loading import load_cases
 from pneumokit.imaging.preprocessing import stretch
 
 SIDE = 224

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pneumokit.clinic.dicom.results import DicomWriter
-    from pneumokit.datasets.audit import audit
+    from pneumokit.datasets.checks.audit import audit
     from pneumokit.errors import PneumokitError
     from pneumokit.evaluation.evaluate import evaluate
     from pneumokit.evaluation.recalibration import calibrate
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pneumokit.inference.prediction import Prediction
     from pneumokit.training.cascade.estimator import CascadeForest
     from pneumokit.training.compare import compare
-    from pneumokit.training.explain import explain
+    from pneumokit.training.explaining.explain import explain
     from pneumokit.training.train import train
     from pneumokit.training.tune import tune
 
@@ -40,11 +40,11 @@ _HOMES = {
     "Model": "inference.model",
     "PneumokitError": "errors",
     "Prediction": "inference.prediction",
-    "audit": "datasets.audit",
+    "audit": "datasets.checks.audit",
     "calibrate": "evaluation.recalibration",
     "evaluate": "evaluation.evaluate",
     "compare": "training.compare",
-    "explain": "training.explain",
+    "explain": "training.explaining.explain",
     "load_model": "inference.model",
     "train": "training.train",
     "tune": "training.tune",

@@ -7,9 +7,9 @@ from PIL import Image
 from scipy.spatial.distance import cdist, pdist
 
 import pneumokit
+from pneumokit.datasets.checks.shift import discrepancy
 from pneumokit.datasets.duplicates import copy_groups
 from pneumokit.datasets.likeness import FINGERPRINT_SIZE
-from pneumokit.datasets.shift import discrepancy
 from pneumokit.imaging.preprocessing import prepare
 from pneumokit.imaging.reader import read_scan
 

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 from making import save, texture
 
-from pneumokit.datasets.loading import load_cases
+from pneumokit.datasets.reading.loading import load_cases
 
 
 def tree(root, *paths):

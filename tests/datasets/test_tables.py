@@ -2,7 +2,7 @@ import openpyxl
 import pytest
 from making import save, texture, write_table
 
-from pneumokit.datasets.loading import load_cases
+from pneumokit.datasets.reading.loading import load_cases
 from pneumokit.errors import UsageError
 
 CLEAN = "path,label,patient,split\nfilms/a.png,normal,007,train\nfilms/é.png,pneumonia,7,test\n"

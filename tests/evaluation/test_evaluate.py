@@ -14,7 +14,7 @@ from making import chest, save, texture, write_table
 from sklearn.metrics import roc_auc_score
 
 import pneumokit
-from pneumokit.datasets.loading import load_cases
+from pneumokit.datasets.reading.loading import load_cases
 from pneumokit.errors import UsageError
 from pneumokit.imaging.reader import read_scan
 from pneumokit.inference.model_file import write_model_file

@@ -4,7 +4,7 @@ import pytest
 from making import SAMPLES, chest, dicom, texture
 from sklearn.datasets import load_sample_images
 
-from pneumokit.datasets.loading import load_cases
+from pneumokit.datasets.reading.loading import load_cases
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from making import QUICK, save, spotted_table, texture, write_table
 
 import pneumokit
-from pneumokit.datasets.loading import load_cases
+from pneumokit.datasets.reading.loading import load_cases
 from pneumokit.errors import UsageError
 
 SMALL = QUICK | {"epochs": 1, "image_size": 32}

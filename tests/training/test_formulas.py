@@ -7,10 +7,10 @@ import torch
 from making import chest
 
 from pneumokit.imaging.clahe import clahe
-from pneumokit.training.heads import HEADS
-from pneumokit.training.losses import class_loss, class_weights
+from pneumokit.training.fitting.losses import class_loss, class_weights
+from pneumokit.training.fitting.schedule import is_over, learning_rate
+from pneumokit.training.networks.heads import HEADS
 from pneumokit.training.recipe_files import load_recipe
-from pneumokit.training.schedule import is_over, learning_rate
 
 
 def history(*losses):

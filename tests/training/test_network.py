@@ -11,9 +11,9 @@ from safetensors.torch import save_file
 from torch import nn
 
 from pneumokit.errors import MissingWeightsError, UsageError
-from pneumokit.training.grad_cam import grad_cams
-from pneumokit.training.idle_taps import guard_idle_taps
-from pneumokit.training.network import Network
+from pneumokit.training.explaining.grad_cam import grad_cams
+from pneumokit.training.fitting.idle_taps import guard_idle_taps
+from pneumokit.training.networks.network import Network
 from pneumokit.training.recipe_files import load_recipe
 
 FILM = np.array(Image.fromarray(chest()).resize((160, 160)))

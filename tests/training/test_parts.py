@@ -8,13 +8,19 @@ import torch
 from scipy.special import logit
 from torch.nn import functional
 
-from pneumokit.training.augmentation import augment
-from pneumokit.training.depthwise import StridedDepthwise
-from pneumokit.training.examples import Examples
-from pneumokit.training.grafting import graft
-from pneumokit.training.lesion_map import box_loss, label_loss, map_odds, short_of_boxes, with_vote
+from pneumokit.training.films.examples import Examples
+from pneumokit.training.fitting.augmentation import augment
+from pneumokit.training.fitting.depthwise import StridedDepthwise
+from pneumokit.training.fitting.grafting import graft
+from pneumokit.training.fitting.sampling import draw, film_shares
+from pneumokit.training.networks.lesion_map import (
+    box_loss,
+    label_loss,
+    map_odds,
+    short_of_boxes,
+    with_vote,
+)
 from pneumokit.training.recipe_files import load_recipe
-from pneumokit.training.sampling import draw, film_shares
 
 
 def test_each_film_is_altered_differently_and_its_mask_moves_with_it():

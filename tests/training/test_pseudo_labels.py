@@ -11,8 +11,8 @@ from making import PLAIN_LOOK, QUICK, spotted_table, write_table
 from safetensors.numpy import load_file
 
 import pneumokit
-from pneumokit.training import pseudo_labels
-from pneumokit.training.confident import confident_portion
+from pneumokit.training.fitting import pseudo_labels
+from pneumokit.training.fitting.confident import confident_portion
 
 SETTINGS = QUICK | PLAIN_LOOK | {"backbone": "resnet10t", "image_size": 48, "epochs": 8}
 SETTINGS |= {"pseudo.epochs": 2, "pseudo.rounds": 2, "pseudo.threshold": 0.7}

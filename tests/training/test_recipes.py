@@ -9,7 +9,7 @@ from making import spotted_table, texture
 
 import pneumokit
 from pneumokit.errors import UsageError
-from pneumokit.training.network import Network
+from pneumokit.training.networks.network import Network
 from pneumokit.training.recipe_files import load_recipe, recipe_names, recipe_text
 
 

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import pneumokit
 from pneumokit.errors import UsageError
-from pneumokit.training import loop
+from pneumokit.training.fitting import loop
 
 SETTINGS = [
     word for key, value in QUICK.items() for word in ("--set", f"{key}={json.dumps(value)}")

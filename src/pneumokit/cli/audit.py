@@ -18,7 +18,7 @@ def audit(
     positive: Positive = None,
 ) -> None:
     """Find leaks, duplicates and shortcuts in labelled films."""
-    from pneumokit.datasets.audit import audit as run_audit
+    from pneumokit.datasets.checks.audit import audit as run_audit
     from pneumokit.datasets.summary import summary_lines
 
     result = run_audit(data, **label_options(label_map, columns, positive))

@@ -29,7 +29,7 @@ def explain(
     force: Force = False,
 ) -> None:
     """Draw Grad-CAM pictures for any class and saved epoch."""
-    from pneumokit.training.explain import explain as draw
+    from pneumokit.training.explaining.explain import explain as draw
 
     results = draw(
         paths, run, out, classes=classes or (), epochs=epochs or (), grid=grid, force=force

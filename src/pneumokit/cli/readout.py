@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pneumokit.cli.terminal import say
-from pneumokit.datasets.findings import Finding, grouped
+from pneumokit.datasets.checks.findings import Finding, grouped
 from pneumokit.evaluation.wording import HEADLINE_METRICS, METRIC_NAMES, estimate_text
 
 _EXAMPLES = 3

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pneumokit.datasets.cases import Case
-from pneumokit.datasets.columns import usual_name
+from pneumokit.datasets.reading.columns import usual_name
 from pneumokit.errors import UsageError, suggestion
 
 UNKNOWN = "unknown"

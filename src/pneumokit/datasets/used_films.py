@@ -9,8 +9,8 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from pneumokit.datasets.checks.findings import Finding
 from pneumokit.datasets.duplicates import copied_from
-from pneumokit.datasets.findings import Finding
 from pneumokit.datasets.likeness import Fingerprints
 from pneumokit.datasets.survey import PSEUDONYM, Survey
 from pneumokit.errors import UsageError

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pneumokit.datasets.findings import Finding, caveat_findings, grouped
+from pneumokit.datasets.checks.findings import Finding, caveat_findings, grouped
 from pneumokit.errors import PneumokitError
 from pneumokit.evaluation.figures import draw_comparison
 from pneumokit.evaluation.intervals import estimate_metrics

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from pneumokit.datasets.audit import examine
 from pneumokit.datasets.cases import Skipped
-from pneumokit.datasets.findings import Finding, caveat_findings
+from pneumokit.datasets.checks.audit import examine
+from pneumokit.datasets.checks.findings import Finding, caveat_findings
 from pneumokit.datasets.labels import label_key, match_classes
-from pneumokit.datasets.loading import AnyPath, Data, load_cases
+from pneumokit.datasets.reading.loading import AnyPath, Data, load_cases
 from pneumokit.datasets.splits import select_split
 from pneumokit.datasets.subgroups import chosen_divisions
 from pneumokit.datasets.summary import skipped_lines, summarise, summary_lines

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from pneumokit.datasets.labels import match_classes
-from pneumokit.datasets.loading import AnyPath, Data, load_cases
+from pneumokit.datasets.reading.loading import AnyPath, Data, load_cases
 from pneumokit.datasets.splits import select_split
 from pneumokit.datasets.summary import skipped_lines, summarise, summary_lines
 from pneumokit.datasets.used_films import UsedFilms, load_used_films, overlap_findings

@@ -8,7 +8,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pneumokit.datasets.findings import Finding, grouped
+from pneumokit.datasets.checks.findings import Finding, grouped
 from pneumokit.evaluation.figures import draw_figures
 from pneumokit.evaluation.gallery import worst_mistakes
 from pneumokit.evaluation.intervals import RESAMPLES

@@ -11,7 +11,7 @@ from typing import Any
 
 from pneumokit.datasets.duplicates import copy_groups
 from pneumokit.datasets.labels import choose_classes
-from pneumokit.datasets.loading import AnyPath, Data, load_cases
+from pneumokit.datasets.reading.loading import AnyPath, Data, load_cases
 from pneumokit.datasets.split_table import cases_digest, write_split_table
 from pneumokit.datasets.splits import LEAKED, leaked_films
 from pneumokit.datasets.summary import skipped_lines
@@ -25,8 +25,8 @@ from pneumokit.training.recipe_files import load_recipe, recipe_names
 
 with needs_extra("train"):
     from pneumokit.training import team
-    from pneumokit.training.folds import plan_folds
-    from pneumokit.training.protocol import PROTOCOL_KEYS, films_in_play, kept_together
+    from pneumokit.training.films.folds import plan_folds
+    from pneumokit.training.films.protocol import PROTOCOL_KEYS, films_in_play, kept_together
     from pneumokit.training.run_folder import check_unused, locked
     from pneumokit.training.train import train
 

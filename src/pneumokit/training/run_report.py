@@ -6,15 +6,15 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-from pneumokit.datasets.findings import Finding, caveat_findings
+from pneumokit.datasets.checks.findings import Finding, caveat_findings
 from pneumokit.datasets.survey import read_case
 from pneumokit.evaluation.evaluate import write_evaluation
 from pneumokit.evaluation.scoring import score_cases
 from pneumokit.inference.model import load_model
-from pneumokit.training.cam_pictures import grid_row, sheet
-from pneumokit.training.explain import Explainer
-from pneumokit.training.prepared import Prepared
-from pneumokit.training.protocol import caveats
+from pneumokit.training.explaining.cam_pictures import grid_row, sheet
+from pneumokit.training.explaining.explain import Explainer
+from pneumokit.training.films.prepared import Prepared
+from pneumokit.training.films.protocol import caveats
 from pneumokit.training.recipe import Recipe
 from pneumokit.training.run_folder import RunFolder
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from pneumokit.datasets.cases import SPLITS, Case, Collection
 from pneumokit.datasets.labels import choose_classes, has_normal_class
-from pneumokit.datasets.loading import AnyPath, Data, load_cases, load_unlabelled
+from pneumokit.datasets.reading.loading import AnyPath, Data, load_cases, load_unlabelled
 from pneumokit.errors import UsageError, needs_extra
 from pneumokit.progress import log
 from pneumokit.training.recipe import Recipe
@@ -20,13 +20,13 @@ with needs_extra("train"):
     import torch
 
     from pneumokit.training import team
-    from pneumokit.training.device import choose_device, keeping_freed_memory
-    from pneumokit.training.loop import fit
-    from pneumokit.training.network import Network
-    from pneumokit.training.preparation import prepare_films
-    from pneumokit.training.prepared import POOL, Prepared
-    from pneumokit.training.pseudo_labels import self_train
-    from pneumokit.training.results import write_models
+    from pneumokit.training.exporting.results import write_models
+    from pneumokit.training.films.preparation import prepare_films
+    from pneumokit.training.films.prepared import POOL, Prepared
+    from pneumokit.training.fitting.device import choose_device, keeping_freed_memory
+    from pneumokit.training.fitting.loop import fit
+    from pneumokit.training.fitting.pseudo_labels import self_train
+    from pneumokit.training.networks.network import Network
     from pneumokit.training.run_folder import RunFolder, locked, read_run_folder
     from pneumokit.training.run_report import write_figures
 

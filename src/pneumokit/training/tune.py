@@ -12,7 +12,7 @@ import numpy as np
 
 from pneumokit.datasets.cases import SPLITS
 from pneumokit.datasets.labels import choose_classes
-from pneumokit.datasets.loading import AnyPath, Data, load_cases
+from pneumokit.datasets.reading.loading import AnyPath, Data, load_cases
 from pneumokit.errors import DivergedError, PneumokitError, UsageError, needs_extra
 from pneumokit.inference.model_file import Logits
 from pneumokit.outputs import TableWriter, replacing, write_json
@@ -30,10 +30,10 @@ with needs_extra("train"):
     from optuna.trial import TrialState
     from safetensors.torch import load_file
 
-    from pneumokit.training.device import keeping_freed_memory
-    from pneumokit.training.loop import calibrated_figures, fit, network_logits
-    from pneumokit.training.preparation import prepare_films
-    from pneumokit.training.prepared import Prepared
+    from pneumokit.training.films.preparation import prepare_films
+    from pneumokit.training.films.prepared import Prepared
+    from pneumokit.training.fitting.device import keeping_freed_memory
+    from pneumokit.training.fitting.loop import calibrated_figures, fit, network_logits
     from pneumokit.training.run_folder import RunFolder, check_unused, read_run_folder
     from pneumokit.training.search_space import DEFAULT_SEARCH, search_space
     from pneumokit.training.train import new_network

@@ -17,8 +17,8 @@ from pneumokit.progress import log, track
 from pneumokit.training.cascade.estimator import CascadeForest
 from pneumokit.training.cascade.forests import UNLABELLED, Indexes, Table
 from pneumokit.training.cascade.nodes import cascade_logits
-from pneumokit.training.graphs import join
-from pneumokit.training.prepared import POOL, Prepared
+from pneumokit.training.exporting.graphs import join
+from pneumokit.training.films.prepared import POOL, Prepared
 from pneumokit.training.recipe import Recipe
 
 _MOST_ROWS = 10_000  # Of each split. Trees of so few leaves gain nothing from more.

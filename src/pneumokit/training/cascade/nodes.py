@@ -7,7 +7,7 @@ import numpy as np
 from skl2onnx import to_onnx
 
 from pneumokit.training.cascade.estimator import CascadeForest
-from pneumokit.training.graphs import Encoded, Graph
+from pneumokit.training.exporting.graphs import Encoded, Graph
 
 _OPTIONAL = ("nodes_hitrates", "nodes_missing_value_tracks_true")  # A third of each forest's size.
 

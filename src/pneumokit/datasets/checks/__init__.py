@@ -1,0 +1,1 @@
+"""The audit, and each fault that it looks for."""

@@ -1,0 +1,149 @@
+"""Any number of folders and tables as one collection of cases."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias
+
+from pneumokit.datasets.cases import (
+    IN_TWO_SPLITS,
+    STAGES,
+    Case,
+    Collection,
+    Skipped,
+    patient_in_name,
+    split_named,
+)
+from pneumokit.datasets.labels import label_key, settle_labels
+from pneumokit.datasets.reading.class_folders import films_under, may_be_film, read_class_folders
+from pneumokit.datasets.reading.columns import check_named
+from pneumokit.datasets.reading.sheets import TABLE_SUFFIXES
+from pneumokit.datasets.reading.tables import read_table
+from pneumokit.datasets.summary import skipped_lines
+from pneumokit.errors import UsageError
+from pneumokit.imaging.folders import is_litter
+from pneumokit.imaging.reader import IMAGE_SUFFIXES
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+Data: TypeAlias = AnyPath | Sequence[AnyPath]
+
+_OWN_TABLE = re.compile(r"labels|stage_\d_train_labels|data_entry_2017.*", re.IGNORECASE)
+
+
+def as_paths(given: Data) -> list[Path]:
+    """One path or several, as a list."""
+    return [Path(path) for path in ([given] if isinstance(given, str | os.PathLike) else given)]
+
+
+def load_cases(
+    data: Data,
+    *,
+    label_map: Mapping[str, str] | None = None,
+    columns: Mapping[str, str] | None = None,
+    positive: str | None = None,
+) -> Collection:
+    """Read the labels of `data`. No film is decoded."""
+    sources = as_paths(data)
+    cases: list[Case] = []
+    skipped: list[Skipped] = []
+    unlabelled: list[Case] = []
+    headers = []
+    for source, name in zip(sources, _names(sources), strict=True):
+        collection = _read(source, columns or {}, positive)
+        if not collection.cases:
+            raise UsageError(
+                f"{source} has no labelled films. Give a folder of class folders, or a table of "
+                "paths and labels.\n" + "\n".join(skipped_lines(collection.skipped))
+            )
+        # Of several sources, one called `test` is the test split.
+        split = split_named(source.stem) if len(sources) > 1 else ""
+        for whole, own in ((cases, collection.cases), (unlabelled, collection.unlabelled)):
+            whole += [
+                replace(c, data_set=c.columns.get("data set") or name, split=c.split or split)
+                for c in own
+            ]
+        skipped += collection.skipped
+        headers.append(collection.header)
+    if any(headers):
+        check_named(columns or {}, headers)
+    settled = settle_labels(cases, label_map or {}, positive)
+    unique = _each_file_once(settled.cases)
+    return Collection(unique.cases, skipped + settled.skipped + unique.skipped, unlabelled)
+
+
+def load_unlabelled(data: Data, columns: Mapping[str, str] | None = None) -> list[Case]:
+    """Every film in folders, tables or single files. Any labels that they have are not read."""
+    cases: list[Case] = []
+    for source in as_paths(data):
+        if not source.exists():
+            raise UsageError(f"{source} does not exist.")
+        if source.is_file() and source.suffix.lower() in TABLE_SUFFIXES:
+            own = read_table(source, columns or {}, None, labelled=False).unlabelled
+        else:
+            paths = films_under(source) if source.is_dir() else [source]
+            own = [
+                Case(path, "", patient_in_name(path), _split_above(path, source))
+                for path in paths
+                if not is_litter(path, source) and may_be_film(path)
+            ]
+        if not own:
+            raise UsageError(f"{source} holds no films.")
+        cases += own
+    return cases
+
+
+def _split_above(path: Path, root: Path) -> str:
+    splits = map(split_named, path.parts[len(root.parts) : -1])
+    return max(splits, key=STAGES.index, default="")
+
+
+def _read(source: Path, columns: Mapping[str, str], positive: str | None) -> Collection:
+    if source.is_dir():
+        tables = [
+            path
+            for path in sorted(source.iterdir())
+            if path.suffix.lower() in TABLE_SUFFIXES
+            and path.suffix != ".txt"
+            and _OWN_TABLE.fullmatch(path.stem)
+        ]
+        if len(tables) > 1:
+            raise UsageError(f"{source} has several label tables. Give one, such as {tables[0]}.")
+        return read_table(tables[0], columns, positive) if tables else read_class_folders(source)
+    if not source.is_file():
+        raise UsageError(f"{source} does not exist.")
+    if source.suffix.lower() in IMAGE_SUFFIXES:
+        raise UsageError(f"{source} is one image. Give a folder of class folders, or a table.")
+    return read_table(source, columns, positive)
+
+
+def _names(sources: list[Path]) -> list[str]:
+    """Short names for reports. They go into the model file, so they are never whole paths."""
+    names: list[str] = []
+    for source in sources:
+        source = Path(os.path.abspath(source))  # noqa: PTH100 (a link keeps its own name)
+        name = source.name if source.is_dir() else source.stem
+        name = source.parent.name if name.lower() == "labels" else name
+        names.append(f"{name} ({len(names) + 1})" if name in names else name)
+    return names
+
+
+def _each_file_once(cases: list[Case]) -> Collection:
+    """A file that two sources list stays in its latest split, and with no label if they differ."""
+    listings: dict[str, list[Case]] = {}
+    for case in cases:
+        listings.setdefault(os.path.abspath(case.path), []).append(case)  # noqa: PTH100
+    kept, skipped = [], []
+    for same in listings.values():
+        if len({label_key(case.label) for case in same}) > 1:
+            skipped.append(
+                Skipped(str(same[0].path), "listed with different labels", "label_conflict")
+            )
+        else:
+            kept.append(max(same, key=lambda case: STAGES.index(case.split)))
+            if len({case.split or "train" for case in same}) > 1:
+                skipped.append(Skipped(str(same[0].path), IN_TWO_SPLITS, "duplicate"))
+            elif len(same) > 1:
+                skipped.append(Skipped(str(same[0].path), "listed again"))
+    return Collection(kept, skipped)

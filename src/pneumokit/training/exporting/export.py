@@ -1,0 +1,99 @@
+"""A trained network as an ONNX graph, checked against PyTorch."""
+
+import logging
+import warnings
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper, numpy_helper
+from torch import Tensor, nn
+
+from pneumokit.errors import PneumokitError
+from pneumokit.inference.model_file import open_session
+from pneumokit.training.networks.network import Network, pooled
+
+_GRID_SIDE = 4
+_TOLERANCE = 1e-3
+_PACKED_TOLERANCE = 2e-2
+_FEWEST_WEIGHTS_TO_PACK = 256
+
+
+class _WithGrid(nn.Module):
+    """A network that also gives its feature map (n, cells, channels), whose mean has length 1."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, films: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        features = self.network.features(films)
+        side = min(_GRID_SIDE, *(found.shape[2] for found in features))
+        grids = [pooled(found, side).unflatten(1, (found.shape[1], -1)) for found in features]
+        grid = torch.cat(grids, dim=1).transpose(1, 2)
+        length = (grid.mean(dim=1).square().sum(dim=1) + 1e-12).sqrt()
+        return *self.network.answer(features), grid / length[:, None, None]
+
+
+def export(trained: Network, films: Tensor, *, with_grid: bool = False) -> bytes:
+    """The graph of a network on the CPU, checked on `films` (n >= 2, 1, size, size).
+
+    Weights are stored at 16 bits, which halves the file, unless that moves the outputs. They are
+    widened again on loading, so arithmetic stays at 32 bits.
+    """
+    network: nn.Module = _WithGrid(trained) if with_grid else trained
+    network.eval().to(memory_format=torch.contiguous_format)
+    with torch.no_grad():
+        expected = network(films)
+    for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(chatty).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            network,
+            (films,),
+            input_names=["films"],
+            output_names=["logits", "maps", "grid"][: len(expected)],
+            dynamic_shapes=({0: "n"},),
+            verbose=False,
+        )
+    assert program is not None
+    model = _without_provenance(program.model_proto)
+    exact: bytes = model.SerializeToString()
+    if not (gap := disagreement(exact, films, expected)) <= _TOLERANCE:
+        raise PneumokitError(f"The exported network differs from PyTorch's by {gap:.2g}.")
+    packed: bytes = _packed(model).SerializeToString()
+    return packed if disagreement(packed, films, expected) <= _PACKED_TOLERANCE else exact
+
+
+def disagreement(graph: bytes, films: Tensor, expected: tuple[Tensor, ...]) -> float:
+    """The largest gap from the `expected` logits and maps, as a share of their size or of 1."""
+    outputs = open_session(graph).run(None, {"films": films.numpy()})
+    gaps = [
+        np.abs(ours - theirs.numpy()).max() / max(1.0, float(theirs.abs().max()))
+        for ours, theirs in zip(outputs, expected, strict=True)
+    ]
+    return float(np.max(gaps))
+
+
+def _without_provenance(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The exporter notes stack traces, with this machine's paths, on every node."""
+    graph = model.graph
+    del graph.value_info[:]
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
+    for part in parts:
+        part.ClearField("metadata_props")
+        part.ClearField("doc_string")
+    return model
+
+
+def _packed(model: onnx.ModelProto) -> onnx.ModelProto:
+    for weight in model.graph.initializer:
+        values = numpy_helper.to_array(weight)
+        large = values.ndim > 1 and values.size >= _FEWEST_WEIGHTS_TO_PACK
+        if large and values.dtype == np.float32 and np.abs(values).max() < np.finfo(np.float16).max:
+            name, narrow = weight.name, f"{weight.name}.half"
+            weight.CopyFrom(numpy_helper.from_array(values.astype(np.float16), narrow))
+            widen = helper.make_node("Cast", [narrow], [name], to=onnx.TensorProto.FLOAT)
+            model.graph.node.insert(0, widen)
+    return model

@@ -1,0 +1,1 @@
+"""From cases to a run's cached and split films."""

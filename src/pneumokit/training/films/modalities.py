@@ -1,0 +1,69 @@
+"""Settling each training film's modality, and so which encoders a run trains."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pneumokit.datasets.cases import Case
+from pneumokit.datasets.checks.findings import Finding
+from pneumokit.datasets.survey import read_case
+from pneumokit.imaging.preprocessing import prepare
+from pneumokit.imaging.scan import CT, XRAY
+from pneumokit.inference.gate import modality_of
+from pneumokit.training.recipe import Recipe
+
+_FILMS_TO_LOOK_AT = 15
+_SIZE = 128
+
+
+def with_modalities(cases: Sequence[Case], recipe: Recipe) -> list[Case]:
+    """Where neither file nor table says, a data set is what most of a sample of it looks like."""
+    silent: dict[str, list[Case]] = {}
+    for case in cases:
+        if not case.modality:
+            silent.setdefault(case.data_set, []).append(case)
+    taken = {
+        name: _look(own) if recipe.modality == "auto" else recipe.modality
+        for name, own in silent.items()
+    }
+    return [
+        case if case.modality else replace(case, modality=taken[case.data_set]) for case in cases
+    ]
+
+
+def trainable(cases: Sequence[Case], recipe: Recipe) -> list[str]:
+    """The modalities that have two classes to train on and a film to validate on, if any has."""
+    if recipe.modality != "auto":
+        return [recipe.modality]
+    fit = [
+        modality
+        for modality in (XRAY, CT)
+        if len(_labels(cases, modality, "train")) > 1 and _labels(cases, modality, "val")
+    ]
+    commonest = Counter(case.modality for case in cases).most_common(1)
+    return fit or [modality for modality, _ in commonest]
+
+
+def missing_classes(cases: Sequence[Case], classes: Sequence[str]) -> list[Finding]:
+    """An encoder cannot give a class that it never saw, and it speaks against it in a pair."""
+    return [
+        Finding(
+            "class_missing_in_modality",
+            "warning",
+            f"No {modality} training film is labelled {', '.join(missing)}, so the model will not "
+            f"find that on {modality}.",
+            "Add such films, or train on one modality with --set modality=X-ray or CT.",
+        )
+        for modality in dict.fromkeys(case.modality for case in cases)
+        if (missing := [name for name in classes if name not in _labels(cases, modality, "train")])
+    ]
+
+
+def _labels(cases: Sequence[Case], modality: str, split: str) -> set[str]:
+    return {case.label for case in cases if (case.modality, case.split) == (modality, split)}
+
+
+def _look(cases: Sequence[Case]) -> str:
+    scans = (read_case(case, _SIZE) for case in cases[:: -(-len(cases) // _FILMS_TO_LOOK_AT)])
+    looks = Counter(modality_of(scan, prepare(scan, _SIZE)) for scan in scans)
+    return CT if looks[CT] > looks[XRAY] else XRAY

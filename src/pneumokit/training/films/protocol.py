@@ -1,0 +1,64 @@
+"""Which films a recipe uses and how it splits them, the papers' leaky ways included."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from pneumokit.datasets.cases import Case
+from pneumokit.datasets.duplicates import Indexes
+from pneumokit.datasets.splits import assign_splits, patient_groups
+from pneumokit.training.films.top_up import top_up
+from pneumokit.training.recipe import Recipe
+
+PROTOCOL_KEYS = ("splits", "leak", "split_seed", "validation_share", "test_share")
+_LEAKS = {
+    "split-by-film": "films were split one by one, so a patient can be on both sides",
+    "copies-before-split": "copies were made before the split, so a film can be on both sides",
+}
+
+
+def films_in_play(cases: Sequence[Case], recipe: Recipe, copies_folder: Path) -> list[Case]:
+    """The cases that go into the split."""
+    if recipe.splits == "train-only":
+        cases = [case for case in cases if case.split in ("", "train")]
+    if recipe.splits != "given":
+        cases = [replace(case, split="") for case in cases]
+    if recipe.leak == "copies-before-split" and not any(case.split == "val" for case in cases):
+        held_out = [case for case in cases if case.split == "test"]
+        pool = [case for case in cases if case.split != "test"]
+        return [*pool, *top_up(pool, copies_folder, recipe.split_seed), *held_out]
+    return list(cases)
+
+
+def kept_together(cases: Sequence[Case], copies: Indexes, recipe: Recipe) -> Indexes:
+    """The groups that no split may part: patients with their copies or, in a leak, single films."""
+    return patient_groups(cases, copies) if recipe.leak == "none" else np.arange(len(cases))
+
+
+def split_films(cases: Sequence[Case], groups: Indexes, recipe: Recipe) -> list[Case]:
+    """The cases with their splits. A leak holds out just one part, to both steer and score."""
+    leaky = recipe.leak != "none"
+    splits = assign_splits(
+        cases,
+        groups,
+        validation=(recipe.test_share or recipe.validation_share)
+        if leaky
+        else recipe.validation_share,
+        test=0 if leaky else recipe.test_share,
+        seed=recipe.split_seed,
+    )
+    return [replace(case, split=split) for case, split in zip(cases, splits, strict=True)]
+
+
+def caveats(recipe: Recipe) -> dict[str, str]:
+    """What must be said wherever the model's figures are, by kind of finding."""
+    said = {}
+    if recipe.leak != "none":
+        said["leaky_protocol"] = (
+            f"This model was trained with a deliberate leak: {_LEAKS[recipe.leak]}."
+        )
+    if recipe.paper_backbone and recipe.paper_backbone != recipe.backbone.split(".")[0]:
+        said["substitute"] = f"{recipe.backbone} stands in for the paper's {recipe.paper_backbone}."
+    return said

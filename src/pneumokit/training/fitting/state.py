@@ -1,0 +1,105 @@
+"""Everything that changes during training, and its checkpoint."""
+
+import json
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from pneumokit.outputs import replacing
+from pneumokit.training import team
+from pneumokit.training.networks.network import Network
+from pneumokit.training.recipe import Recipe
+
+
+class State:
+    """The network, its running average, the optimiser, and how far they have come."""
+
+    def __init__(self, network: Network, recipe: Recipe) -> None:
+        self.network = network
+        self.device = network.classifier.weight.device
+        self.average = deepcopy(network).requires_grad_(False) if recipe.averaging else network
+        self.optimiser = _optimiser(network, recipe)
+        self.step = 0
+        self.totals = {"training_loss": 0.0, "training_accuracy": 0.0}
+        self.history: list[dict[str, float]] = []
+
+    def set_rate(self, rate: float) -> None:
+        """Set the learning rate, of which the backbone may take only a share."""
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate * group["share"]
+
+    def update_average(self, span: float) -> None:
+        """Move the average, which remembers about `span` of the steps so far."""
+        if self.average is self.network:
+            return
+        ours, theirs = (
+            [*network.parameters(), *(b for b in network.buffers() if b.is_floating_point())]
+            for network in (self.average, self.network)
+        )
+        with torch.no_grad():
+            torch._foreach_lerp_(ours, theirs, 1 / (1 + span * (self.step - 1)))
+
+    def save(self, path: Path) -> None:
+        """Write a checkpoint."""
+        tensors = {f"network/{k}": v for k, v in self.network.state_dict().items()}
+        if self.average is not self.network:
+            tensors |= {f"average/{k}": v for k, v in self.average.state_dict().items()}
+        for index, moments in self.optimiser.state_dict()["state"].items():
+            tensors |= {f"optimiser/{index}/{k}": v for k, v in moments.items()}
+        progress = json.dumps([self.step, self.totals, self.history])
+        save_tensors(path, tensors, {"progress": progress})
+
+    def restore(self, path: Path) -> None:
+        """Continue from a checkpoint."""
+        parts: dict[str, dict[str, Tensor]] = {}
+        for key, tensor in load_file(path).items():
+            owner, _, name = key.rpartition("/")
+            parts.setdefault(owner, {})[name] = tensor
+        self.network.load_state_dict(parts.pop("network"))
+        if self.average is not self.network:
+            self.average.load_state_dict(parts.pop("average"))
+        weights = [w for group in self.optimiser.param_groups for w in group["params"]]
+        stored = self.optimiser.state_dict()
+        for owner, moments in parts.items():
+            index = int(owner.removeprefix("optimiser/"))
+            # The fused optimiser needs its moments laid out as the weights are.
+            stored["state"][index] = {
+                name: value if name == "step" else torch.empty_like(weights[index]).copy_(value)
+                for name, value in moments.items()
+            }
+        self.optimiser.load_state_dict(stored)
+        with safe_open(path, "pt") as file:
+            self.step, self.totals, self.history = json.loads(file.metadata()["progress"])
+
+
+def _optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
+    groups: dict[tuple[float, float], list[Tensor]] = {}
+    for name, weight in network.named_parameters():
+        share = recipe.backbone_rate if name.startswith("backbone.") else 1
+        # Biases and normalisation scales are not decayed.
+        groups.setdefault((share, recipe.weight_decay * (weight.ndim > 1)), []).append(weight)
+    listed: list[dict[str, Any]] = [
+        {"params": weights, "share": share, "weight_decay": decay}
+        for (share, decay), weights in groups.items()
+    ]
+    if recipe.optimiser == "sgd":
+        return torch.optim.SGD(listed, momentum=0.9)
+    return (torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam)(
+        listed, fused=True
+    )
+
+
+def save_tensors(
+    path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None
+) -> None:
+    """Write a safetensors file, whole or not at all."""
+    if not team.leads():
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as draft:
+        save_file({k: v.detach().cpu().contiguous() for k, v in tensors.items()}, draft, metadata)

@@ -1,0 +1,1 @@
+"""The parts that a recipe's network is built from."""

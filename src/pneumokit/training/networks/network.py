@@ -1,0 +1,167 @@
+"""The network that a recipe describes: one or two backbones, a head, dense layers and a map."""
+
+from itertools import pairwise
+
+import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pneumokit.errors import UsageError
+from pneumokit.training.networks.backbones import build_backbone, feature_map, take_dense_layers
+from pneumokit.training.networks.heads import HEADS
+from pneumokit.training.networks.lesion_map import lesion_head, with_vote
+from pneumokit.training.networks.small_networks import SmallNetwork
+from pneumokit.training.recipe import Recipe
+
+
+class Network(nn.Module):
+    """Films (n, 1, size, size; 0 to 255) to logits (n, classes) and map logits.
+
+    With `lesion_map` the map is (n, 1, h, w) and learns from boxes. Without, it is Grad-CAM before
+    its ReLU, (n, classes, h, w), worked out in the forward pass so that it can be exported.
+    """
+
+    def __init__(self, recipe: Recipe, classes: int, *, lesion_map: bool, pretrained: bool) -> None:
+        super().__init__()
+        self.by_film = recipe.normalisation == "film"
+        self.backbone = build_backbone(recipe.backbone, recipe, classes, pretrained=pretrained)
+        self.second = (
+            build_backbone(recipe.join, recipe, classes, pretrained=False) if recipe.join else None
+        )
+        grid, own_layers = take_dense_layers(self.backbone)
+        if recipe.head != "own":
+            grid, own_layers = 1, []
+        self.head: nn.Module = nn.Identity()
+        self.second_head = nn.Identity()  # Like `head`, a place to hook a feature map.
+        self.head = HEADS[recipe.head](self._probe(recipe)[0].shape[1])
+        features = self._probe(recipe)
+        # The side of the grid that each feature map is averaged to, before it is flattened.
+        self.grids = [
+            found.shape[2] if isinstance(backbone, SmallNetwork) else side
+            for found, backbone, side in zip(
+                features, (self.backbone, self.second), (grid, 1), strict=False
+            )
+        ]
+        inputs = sum(f.shape[1] * side**2 for f, side in zip(features, self.grids, strict=True))
+        widths = [own_layers[-1].out_features if own_layers else inputs, *recipe.dense]
+        if own_layers and recipe.join:
+            raise UsageError(
+                "A backbone's own dense layers can't take a joined one. Set head=plain."
+            )
+        self.hidden = nn.ModuleList([*own_layers, *(nn.Linear(*pair) for pair in pairwise(widths))])
+        self.feature_dropout = nn.Dropout(recipe.feature_dropout if self.hidden else recipe.dropout)
+        self.dropout = nn.Dropout(recipe.dropout)
+        self.classifier = nn.Linear(
+            widths[-1], 1 if recipe.one_output and classes == 2 else classes
+        )
+        if not self.hidden:
+            nn.init.zeros_(self.classifier.weight)
+        self.lesions = lesion_head(features[0].shape[1]) if lesion_map else None
+        self.lesion_vote = recipe.lesion_vote
+
+    def features(self, films: Tensor) -> list[Tensor]:
+        """The last feature map of each backbone, (n, channels, h, w)."""
+        found = [self.head(feature_map(self.backbone, self._normalised(films, self.backbone)))]
+        if self.second is not None:
+            found.append(
+                self.second_head(feature_map(self.second, self._normalised(films, self.second)))
+            )
+        return found
+
+    def classify(self, features: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """The classifier's own logits, and each dense layer's output."""
+        means = [pooled(found, side) for found, side in zip(features, self.grids, strict=True)]
+        values, outputs = self.feature_dropout(torch.cat(means, dim=1)), []
+        for layer in self.hidden:
+            outputs.append(layer(values).relu())
+            values = self.dropout(outputs[-1])
+        return _for_each_class(self.classifier(values)), outputs
+
+    def forward(self, films: Tensor) -> tuple[Tensor, Tensor]:
+        return self.answer(self.features(films))
+
+    def answer(self, features: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """The logits and the maps."""
+        logits, outputs = self.classify(features)
+        if self.lesions is None:
+            return logits, self._activation_maps(features, outputs)
+        maps = self.lesions(features[0])
+        return with_vote(logits, maps, self.lesion_vote), maps
+
+    def freeze(self, share: float) -> None:
+        """Go into training, but hold the first `share` of the backbone's layers as they are."""
+        self.train()
+        layers = [
+            m for m in self.backbone.modules() if any(True for _ in m.parameters(recurse=False))
+        ]
+        for place, layer in enumerate(layers):
+            held = place < round(share * len(layers))
+            for weight in layer.parameters(recurse=False):
+                weight.requires_grad_(not held)
+            layer.training = not held  # Held batch normalisation keeps its statistics too.
+
+    def _activation_maps(self, features: list[Tensor], outputs: list[Tensor]) -> Tensor:
+        """The chain rule through the dense layers, whose ReLUs pass a gradient or stop it."""
+        weights = [
+            *(layer.get_parameter("weight") for layer in self.hidden),
+            self.classifier.weight,
+        ]
+        first, start = weights.pop(0), 0
+        gradient = None
+        if outputs:
+            gradient = weights.pop()[None] * (outputs[-1] > 0)[:, None]
+            for output in reversed(outputs[:-1]):
+                gradient = (gradient @ weights.pop()) * (output > 0)[:, None]
+        maps = []
+        for found, side in zip(features, self.grids, strict=True):
+            end = start + found.shape[1] * side**2
+            # Grad-CAM wants one slope a channel, so each channel's cells are summed.
+            slopes = first[:, start:end].unflatten(1, (found.shape[1], -1)).sum(dim=2)
+            slopes = slopes if gradient is None else gradient @ slopes
+            maps.append((slopes @ found.flatten(2)).unflatten(2, found.shape[2:]))
+            start = end
+        if len(maps) == 2:
+            coarse, fine = sorted(maps, key=lambda found: found.shape[2])
+            maps = [fine + functional.interpolate(coarse, size=fine.shape[2:], mode="bilinear")]
+        return _for_each_class(maps[0])
+
+    def _normalised(self, films: Tensor, backbone: nn.Module) -> Tensor:
+        if self.by_film:
+            centred = films - films.mean(dim=(2, 3), keepdim=True)
+            return centred / (centred.square().mean(dim=(2, 3), keepdim=True) + 1).sqrt()
+        known = getattr(backbone, "pretrained_cfg", {})
+        mean, spread = (
+            known.get("mean", IMAGENET_DEFAULT_MEAN),
+            known.get("std", IMAGENET_DEFAULT_STD),
+        )
+        colours = [(films / 255 - m) / s for m, s in zip(mean, spread, strict=True)]
+        # Joined on the last axis, which leaves the channels last in memory.
+        return torch.stack([colour[:, 0] for colour in colours], dim=3).permute(0, 3, 1, 2)
+
+    @torch.no_grad()
+    def _probe(self, recipe: Recipe) -> list[Tensor]:
+        try:
+            return self.eval().features(torch.zeros(1, 1, recipe.image_size, recipe.image_size))
+        except (RuntimeError, AssertionError) as error:
+            raise UsageError(
+                f"{recipe.backbone} does not take an image_size of {recipe.image_size}: {error}"
+            ) from error
+
+
+def pooled(features: Tensor, side: int) -> Tensor:
+    """Adaptive average pooling, flattened. As matrices, because ONNX has it for no uneven grid."""
+    if side == 1:
+        return features.mean(dim=(2, 3))
+    if side != (length := features.shape[2]):
+        cells = [range(i * length // side, -(-(i + 1) * length // side)) for i in range(side)]
+        mixing = features.new_tensor(
+            [[(j in cell) / len(cell) for j in range(length)] for cell in cells]
+        )
+        features = mixing @ features @ mixing.T
+    return features.flatten(1)
+
+
+def _for_each_class(values: Tensor) -> Tensor:
+    """One sigmoid output is the softmax of minus and plus half of it."""
+    return torch.cat([-values, values], dim=1) / 2 if values.shape[1] == 1 else values
