@@ -20,6 +20,7 @@ from pneumokit.training.networks.lesion_map import (
     short_of_boxes,
     with_vote,
 )
+from pneumokit.training.networks.network import Network
 from pneumokit.training.recipe_files import load_recipe
 
 
@@ -60,6 +61,16 @@ def test_the_vote_moves_the_odds_of_being_ill_and_not_those_between_findings():
     before, after = (own.softmax(1)[0].numpy() for own in (logits, with_vote(logits, maps, 0.25)))
     assert logit(1 - after[0]) == pytest.approx(0.75 * logit(1 - before[0]) + 0.25 * 2, abs=1e-5)
     assert after[1] / after[2] == pytest.approx(before[1] / before[2])
+
+
+def test_a_network_answers_with_its_maps_vote():
+    recipe = load_recipe("default", {"backbone": "small-narrow", "image_size": 32})
+    network = Network(recipe, 2, lesion_map=True, pretrained=False).eval()
+    films = 255 * torch.rand(2, 1, 32, 32)
+    before = network(films)[0].diff()
+    network.lesions[-1].bias.data += 1
+    gain = network(films)[0].diff() - before
+    assert gain.flatten().tolist() == pytest.approx([2 * recipe.lesion_vote] * 2, abs=1e-5)
 
 
 def test_labels_teach_the_map_only_in_data_sets_that_are_short_of_boxes():
