@@ -1,6 +1,9 @@
 """Finding the exposed part of a film inside its borders and collimation."""
 
+from functools import lru_cache
+
 import numpy as np
+from numpy.typing import NDArray
 
 from pneumokit.imaging.scan import Grey
 
@@ -28,14 +31,21 @@ def exposed_area(pixels: Grey) -> tuple[int, int, int, int]:
     return left, top, right, bottom
 
 
+@lru_cache(1024)
+def _sampled(length: int) -> NDArray[np.intp]:
+    return np.linspace(0, length - 1, _SAMPLES_A_LINE).astype(np.intp)
+
+
 def _busy_span(lines: Grey) -> tuple[int, int]:
     count, length = lines.shape
-    columns = np.linspace(0, length - 1, _SAMPLES_A_LINE).astype(np.intp)
-    samples = np.sort(lines[:, columns].astype(np.float32), axis=1)
+    samples = lines[:, _sampled(length)].astype(np.float32, order="C")
+    samples.sort(axis=1)
     low, high = samples[:, 2], samples[:, -3]
+    spans = high - low
     # Capped, because a label burned into a deep image can be far brighter than any anatomy.
-    grey_range = min(high.max() - low.min(), 6 * np.sort(high - low)[count * 7 // 10] or np.inf)
-    busy = high - low > _FLAT * grey_range
+    grey_range = min(high.max() - low.min(), 6 * np.sort(spans)[count * 7 // 10] or np.inf)
+    if (busy := spans > _FLAT * grey_range).all():
+        return 0, count
     edges = np.flatnonzero(np.diff(busy, prepend=False, append=False))
     starts, ends = edges[::2], edges[1::2]
     if not len(starts):

@@ -4,7 +4,7 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from pneumokit.errors import UnreadableError
 from pneumokit.imaging.arrays import shrink_factor, to_grey
@@ -18,7 +18,7 @@ _TURNS = {3: 2, 4: 2, 5: 3, 6: 3, 7: 1, 8: 1}
 _MIRRORED = (2, 4, 5, 7)
 
 
-def open_picture(file: IO[bytes]) -> Image.Image | None:
+def open_picture(file: IO[bytes]) -> ImageFile.ImageFile | None:
     """Read a picture's header, or give None when the file is in no picture format."""
     try:
         return Image.open(file, formats=_FORMATS)
@@ -30,7 +30,7 @@ def open_picture(file: IO[bytes]) -> Image.Image | None:
         ) from error
 
 
-def read_picture(image: Image.Image, file: IO[bytes], detail: int | None) -> Scan:
+def read_picture(image: ImageFile.ImageFile, file: IO[bytes], detail: int | None) -> Scan:
     """Decode an opened picture, turned as its EXIF orientation says."""
     width, height = image.size
     check_shape(width, height)
@@ -40,6 +40,7 @@ def read_picture(image: Image.Image, file: IO[bytes], detail: int | None) -> Sca
         return _read_deep(image, file, detail, frames)
     factor = shrink_factor(width, height, detail)
     image.draft("L", (width // factor, height // factor))
+    image.decodermaxblock = 2**22  # After each block, a thread waits for the interpreter lock.
     image.load()
     if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
         width, height = height, width
