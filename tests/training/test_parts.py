@@ -15,7 +15,6 @@ from pneumokit.training.fitting.grafting import graft
 from pneumokit.training.fitting.sampling import draw, film_shares
 from pneumokit.training.networks.lesion_map import (
     box_loss,
-    label_loss,
     map_odds,
     short_of_boxes,
     with_vote,
@@ -73,12 +72,9 @@ def test_a_network_answers_with_its_maps_vote():
     assert gain.flatten().tolist() == pytest.approx([2 * recipe.lesion_vote] * 2, abs=1e-5)
 
 
-def test_labels_teach_the_map_only_in_data_sets_that_are_short_of_boxes():
+def test_a_data_set_is_short_of_boxes_when_most_of_its_ill_films_have_none():
     kinds = [("a", 0, ""), ("a", 1, ""), ("b", 0, ""), ("b", 1, ""), ("b", 1, ""), ("b", 1, "")]
-    examples = examples_of(kinds, boxed=[1, 5])
-    maps, taught = torch.zeros(6, 1, 4, 4, requires_grad=True), short_of_boxes(examples)
-    label_loss(maps, torch.tensor(examples.truth), torch.tensor(taught), 0).backward()
-    assert maps.grad.sum((1, 2, 3)).sign().tolist() == [0, 0, 1, -1, -1, -1]
+    assert short_of_boxes(examples_of(kinds, boxed=[1, 5])).tolist() == [False] * 2 + [True] * 4
 
 
 def examples_of(kinds, boxed=()):

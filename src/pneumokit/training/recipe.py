@@ -114,7 +114,7 @@ class Recipe(_Checked):
     drop_path: float = _within(0, 0.95)
     label_smoothing: float = _within(0, 0.5)
     lesion_weight: float = _within(0, 100)
-    lesion_vote: float = _within(0, 1)
+    lesion_vote: float = _within(0, 0.9)
     averaging: float = _within(0, 1)
     sensitivity: float = _within(0.01, 1)
     validation_share: float = _within(0.01, 0.5)

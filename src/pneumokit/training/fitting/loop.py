@@ -36,14 +36,13 @@ from pneumokit.training.fitting.schedule import (
     snapshot_epochs,
 )
 from pneumokit.training.fitting.state import State, save_tensors
-from pneumokit.training.networks.lesion_map import box_loss, label_loss, short_of_boxes, with_vote
+from pneumokit.training.networks.lesion_map import box_loss, short_of_boxes, with_vote
 from pneumokit.training.networks.network import Network
 from pneumokit.training.recipe import Recipe
 from pneumokit.training.run_folder import RunFolder
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _AUXILIARY_WEIGHT = 0.3  # Of GoogLeNet's side heads, as its authors set it.
-_MAP_LABEL_WEIGHT = 0.5
 _DIVERGED = "Training diverged. Start again with a lower --set learning_rate."
 
 
@@ -72,8 +71,7 @@ def fit(
     ).to(state.device)
     grafted = recipe.augment.graft * has_normal_class(training.classes)
     shares = film_shares(training, recipe)
-    # What teaches each film's lesion map: its boxes, and its label.
-    lessons = np.stack([training.boxed, short_of_boxes(training) & (recipe.lesion_vote > 0)])
+    marks = np.stack([training.boxed, short_of_boxes(training)])
     guard_idle_taps(state.network, recipe.image_size)
     while not is_over(recipe, state.history):
         epoch = len(state.history)
@@ -91,8 +89,8 @@ def fit(
             picks = batches[step * batch_size : (step + 1) * batch_size][team.rank() :: team.size()]
             films, masks, truth = training.batch(picks, state.device)
             films = graft(films, masks, training, picks, grafted)
-            taught = torch.from_numpy(lessons[:, picks]).to(state.device)
-            _take_step(state, recipe, (films, masks, truth, *taught), weights)
+            marked = torch.from_numpy(marks[:, picks]).to(state.device)
+            _take_step(state, recipe, (films, masks, truth, *marked), weights)
             if time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
                 state.save(run.checkpoint)
                 saved = time.monotonic()
@@ -110,9 +108,13 @@ def fit(
 
 
 def _take_step(state: State, recipe: Recipe, batch: tuple[Tensor, ...], weights: Tensor) -> None:
-    films, masks, truth, boxed, by_label = batch
+    films, masks, truth, boxed, untaught = batch
     films, masks = augment(films / 255, masks, recipe.augment)
     logits, maps = _forward(state.network, films * 255)
+    if maps is not None:
+        # The map's level is arbitrary where boxes have not taught it, so the classifier makes up.
+        voted = with_vote(logits, maps.detach(), recipe.lesion_vote)
+        logits = torch.where(untaught[:, None], voted, logits)
     loss = class_loss(logits, truth, weights, recipe.label_smoothing)
     figures = torch.stack([loss.detach(), (logits.argmax(dim=1) == truth).float().mean()])
     for side_logits in getattr(state.network.backbone, "auxiliary", ()):
@@ -121,7 +123,6 @@ def _take_step(state: State, recipe: Recipe, batch: tuple[Tensor, ...], weights:
         )
     if maps is not None:
         loss = loss + recipe.lesion_weight * box_loss(maps, masks, boxed)
-        loss = loss + _MAP_LABEL_WEIGHT * label_loss(maps, truth, by_label, recipe.label_smoothing)
     loss.backward()
     team.average([figures, *(w.grad for w in state.network.parameters() if w.grad is not None)])
     for name, value in zip(state.totals, figures.tolist(), strict=True):

@@ -32,7 +32,11 @@ def lesion_head(channels: int) -> nn.Module:
 
 
 def box_loss(maps: Tensor, masks: Tensor, boxed: Tensor) -> Tensor:
-    """Teach map logits (n, 1, h, w) the box masks (n, 1, any, any) of the `boxed` films."""
+    """Teach map logits (n, 1, h, w) the box masks (n, 1, any, any) of the `boxed` films.
+
+    Other films teach nothing. Taught blank on clear films, the map would stay blank on any
+    population without boxes; taught by labels alone, it would spread over the whole chest.
+    """
     targets = functional.interpolate(masks, size=(4 * maps.shape[2], 4 * maps.shape[3]))
     targets = functional.avg_pool2d(targets, 4)
     dense = functional.binary_cross_entropy_with_logits(maps, targets, reduction="none")
@@ -44,16 +48,6 @@ def short_of_boxes(examples: Examples) -> NDArray[np.bool_]:
     sets = np.unique(examples.data_sets, return_inverse=True)[1]
     boxed, ill = (np.bincount(sets, own) for own in (examples.boxed, examples.truth > 0))
     return np.asarray((2 * boxed < ill)[sets])
-
-
-def label_loss(maps: Tensor, truth: Tensor, taught: Tensor, smoothing: float) -> Tensor:
-    """Teach the maps of the `taught` films only whether there is a finding anywhere.
-
-    Without it, a map's vote would mean nothing in a population that has no boxes.
-    """
-    targets = (truth > 0) * (1 - smoothing) + smoothing / 2
-    each = functional.binary_cross_entropy_with_logits(map_odds(maps), targets, reduction="none")
-    return (each * taught).mean()
 
 
 def map_odds(maps: Tensor) -> Tensor:
