@@ -20,7 +20,7 @@ def needs(program):
 
 
 # With letters past "f", which no UID, digest or probability holds by chance.
-NAME, RECORD_NUMBER = "Quixley", "MRN-ZQ42X"
+NAME, RECORD_NUMBER = "Quixley", "ZQX42XQZ"
 
 
 def names_the_patient(content):
@@ -32,7 +32,7 @@ def film(pixels=None, **elements):
     header = {"StudyInstanceUID": uid.generate_uid(), "SeriesInstanceUID": uid.generate_uid()}
     header |= {
         "PatientName": f"{NAME}^Zebedee",
-        "PatientID": RECORD_NUMBER,
+        "PatientID": f"MRN-{RECORD_NUMBER}",
         "StudyDate": "20200101",
     }
     return dicom(np.ascontiguousarray(chest() if pixels is None else pixels), **header | elements)

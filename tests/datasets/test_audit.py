@@ -71,11 +71,11 @@ def test_copies_conflicts_shared_patients_and_unreadable_files_are_found(tmp_pat
 def test_dicom_patients_are_grouped_without_being_named(tmp_path):
     for seed, split in enumerate(("train", "test")):
         save_dicom(
-            tmp_path / split / "normal" / "a.dcm", dicom(texture(seed), PatientID="MRN-4471")
+            tmp_path / split / "normal" / "a.dcm", dicom(texture(seed), PatientID="MRN-ZQ71X")
         )
     result = pneumokit.audit(tmp_path)
     assert ("patient_overlap", "leak") in kinds(result)
-    assert "MRN-4471" not in str(result.to_dict())
+    assert "ZQ71X" not in str(result.to_dict())
 
 
 @pytest.mark.parametrize("cue", ["image size", "file format", "border", "column ward"])
