@@ -8,10 +8,13 @@ import torch
 from scipy.special import logit
 from torch.nn import functional
 
+from pneumokit.datasets.cache import writing_cache
+from pneumokit.imaging.preprocessing import Film
 from pneumokit.training.films.examples import Examples
 from pneumokit.training.fitting.augmentation import augment
 from pneumokit.training.fitting.depthwise import StridedDepthwise
 from pneumokit.training.fitting.grafting import graft
+from pneumokit.training.fitting.objective import Objective
 from pneumokit.training.fitting.sampling import draw, film_shares
 from pneumokit.training.networks.lesion_map import (
     box_loss,
@@ -75,6 +78,25 @@ def test_a_network_answers_with_its_maps_vote():
 def test_a_data_set_is_short_of_boxes_when_most_of_its_ill_films_have_none():
     kinds = [("a", 0, ""), ("a", 1, ""), ("b", 0, ""), ("b", 1, ""), ("b", 1, ""), ("b", 1, "")]
     assert short_of_boxes(examples_of(kinds, boxed=[1, 5])).tolist() == [False] * 2 + [True] * 4
+
+
+def test_the_classifier_makes_up_for_the_vote_only_in_a_data_set_short_of_boxes(tmp_path):
+    recipe = load_recipe("default", {"backbone": "small-narrow", "image_size": 32})
+    with writing_cache(tmp_path / "films", 32) as cache:
+        cache.add([Film(np.eye(32, dtype=np.uint8), (0, 0, 32, 32))] * 4, [])
+    kinds = [("boxed", 0, ""), ("boxed", 1, ""), ("bare", 0, ""), ("bare", 1, "")]
+    examples = replace(examples_of(kinds, boxed=[1]), cache=tmp_path / "films", image_size=32)
+    objective = Objective(recipe, examples, torch.device("cpu"))
+    network = Network(recipe, 2, lesion_map=True, pretrained=False).eval()
+
+    def losses_of_the_clear_films():
+        return [objective.loss(network, np.array([place]))[0].item() for place in (0, 2)]
+
+    before = losses_of_the_clear_films()
+    network.lesions[-1].bias.data += 1
+    after = losses_of_the_clear_films()
+    assert after[0] == before[0]
+    assert after[1] > before[1] + 0.1
 
 
 def examples_of(kinds, boxed=()):

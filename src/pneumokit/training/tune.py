@@ -33,7 +33,9 @@ with needs_extra("train"):
     from pneumokit.training.films.preparation import prepare_films
     from pneumokit.training.films.prepared import Prepared
     from pneumokit.training.fitting.device import keeping_freed_memory
-    from pneumokit.training.fitting.loop import calibrated_figures, fit, network_logits
+    from pneumokit.training.fitting.judging import calibrated_figures
+    from pneumokit.training.fitting.loop import fit
+    from pneumokit.training.fitting.passes import network_logits
     from pneumokit.training.run_folder import RunFolder, check_unused, read_run_folder
     from pneumokit.training.search_space import DEFAULT_SEARCH, search_space
     from pneumokit.training.train import new_network
@@ -171,7 +173,7 @@ def _run_trial(
                 network = new_network(recipe, prepared.classes, prepared.split("train"))
                 fit(network, recipe, training, validation, part, report)
             network.load_state_dict(load_file(part.weights))
-            logits = network_logits(network, validation, recipe)
+            logits = network_logits(network, validation, recipe.batch_size)
             losses.append(calibrated_figures(logits, validation)[0]["validation_loss"])
     except (optuna.TrialPruned, DivergedError) as reason:
         log.info("Pruned, as it %s.", "diverged" if isinstance(reason, DivergedError) else "trails")

@@ -17,7 +17,9 @@ from pneumokit.progress import log
 from pneumokit.training import team
 from pneumokit.training.films.prepared import POOL, Prepared
 from pneumokit.training.fitting.confident import confident_portion
-from pneumokit.training.fitting.loop import calibrated_figures, fit, network_logits
+from pneumokit.training.fitting.judging import calibrated_figures
+from pneumokit.training.fitting.loop import fit
+from pneumokit.training.fitting.passes import network_logits
 from pneumokit.training.fitting.state import save_tensors
 from pneumokit.training.networks.network import Network
 from pneumokit.training.recipe import Recipe
@@ -49,12 +51,14 @@ def self_train(
 
     def judge(weights: Path) -> tuple[dict[str, Any], Calibration]:
         network.load_state_dict(load_file(weights))
-        return calibrated_figures(network_logits(network, validation, recipe), validation)
+        return calibrated_figures(
+            network_logits(network, validation, recipe.batch_size), validation
+        )
 
     def pool_chances(calibration: Calibration) -> NDArray[np.float64]:
         """As if the classes were equally common, or hardly a film of a rare one would be sure."""
         unlabelled = prepared.examples(pool)
-        pooled = unlabelled.by_case(network_logits(network, unlabelled, recipe))[0]
+        pooled = unlabelled.by_case(network_logits(network, unlabelled, recipe.batch_size))[0]
         chances = calibration.probabilities(pooled) / np.maximum(counts, 1)
         return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 

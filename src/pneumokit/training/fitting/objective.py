@@ -1,0 +1,49 @@
+"""From a batch's picks to the loss that a step lowers."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pneumokit.datasets.labels import has_normal_class
+from pneumokit.training.films.examples import Examples
+from pneumokit.training.fitting.augmentation import augment
+from pneumokit.training.fitting.grafting import graft
+from pneumokit.training.fitting.losses import class_loss, class_weights
+from pneumokit.training.fitting.passes import forward_pass
+from pneumokit.training.networks.lesion_map import box_loss, short_of_boxes
+from pneumokit.training.networks.network import Network
+from pneumokit.training.recipe import Recipe
+
+_AUXILIARY_WEIGHT = 0.3  # Of GoogLeNet's side heads, as its authors set it.
+
+
+class Objective:
+    """A recipe's loss on one training split."""
+
+    def __init__(self, recipe: Recipe, training: Examples, device: torch.device) -> None:
+        self._recipe, self._training, self._device = recipe, training, device
+        counts = np.bincount(training.truth, minlength=len(training.classes))
+        self._weights = class_weights(recipe, counts).to(device)
+        self._grafted = recipe.augment.graft * has_normal_class(training.classes)
+        self._marks = np.stack([training.boxed, short_of_boxes(training)])
+
+    def loss(self, network: Network, picks: NDArray[np.intp]) -> tuple[Tensor, Tensor]:
+        """The whole loss on these films, altered; and the labels' loss and accuracy, (2,)."""
+        films, masks, truth = self._training.batch(picks, self._device)
+        films = graft(films, masks, self._training, picks, self._grafted)
+        films, masks = augment(films / 255, masks, self._recipe.augment)
+        boxed, untaught = torch.from_numpy(self._marks[:, picks]).to(self._device)
+        answer = forward_pass(network, films * 255)
+        # The map's level is arbitrary where boxes have not taught it, so the classifier makes up.
+        logits = torch.where(untaught[:, None], answer.logits, answer.own)
+        loss = self._label_loss(logits, truth)
+        figures = torch.stack([loss.detach(), (logits.argmax(dim=1) == truth).float().mean()])
+        for side_logits in getattr(network.backbone, "auxiliary", ()):
+            loss = loss + _AUXILIARY_WEIGHT * self._label_loss(side_logits.float(), truth)
+        if answer.maps is not None:
+            loss = loss + self._recipe.lesion_weight * box_loss(answer.maps, masks, boxed)
+        return loss, figures
+
+    def _label_loss(self, logits: Tensor, truth: Tensor) -> Tensor:
+        return class_loss(logits, truth, self._weights, self._recipe.label_smoothing)
