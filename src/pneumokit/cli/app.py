@@ -24,7 +24,13 @@ from pneumokit.cli import (
 from pneumokit.errors import PneumokitError, UsageError
 from pneumokit.progress import printable
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+# Plain help, since Rich's shows each flag as if it took a value.
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 for command in (
     demo.demo,
     predict.predict,

@@ -22,7 +22,7 @@ def calibrate(
     columns: Columns = None,
     positive: Positive = None,
 ) -> None:
-    """Refit a model's probabilities and threshold on your site's labelled films."""
+    """Refit a model's probabilities and threshold for your site."""
     from pneumokit.evaluation.recalibration import calibrate as refit
 
     labels = label_options(label_map, columns, positive)

@@ -11,7 +11,7 @@ from pneumokit.errors import PneumokitError
 
 
 def explain(
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Films, or folders of them.")],
+    paths: Annotated[list[Path], Argument(metavar="PATH", help="Films, or folders of them.")],
     run: Annotated[Path, Option("--run", metavar="RUN", help="A finished run's folder.")],
     out: Annotated[Path, Option(metavar="DIR", help="Where the pictures go.")] = Path(
         "explanations"

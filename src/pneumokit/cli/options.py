@@ -13,7 +13,7 @@ _DATA_PANEL = "Reading the labels"
 
 Data = Annotated[
     list[Path],
-    Argument(metavar="DATA...", help="Folders of class folders, or CSV, TSV or Excel tables."),
+    Argument(metavar="DATA", help="Folders of class folders, or CSV, TSV or Excel tables."),
 ]
 ModelPath = Annotated[
     Path | None,

@@ -47,7 +47,7 @@ def pacs(
         Path | None, Option(metavar="FILE", help="Write a node's results by study, as CSV.")
     ] = None,
 ) -> None:
-    """Receive films and CT series by DICOM, score them, and send the results to a PACS."""
+    """Run a DICOM node that scores films and CT for a PACS."""
     from pneumokit.clinic.pacs.ledger import Ledger
     from pneumokit.clinic.pacs.settings import Caller, Peer, Settings, Tls
     from pneumokit.clinic.pacs.spool import Spool

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def predict(
-    paths: Annotated[list[str], Argument(metavar="PATH...", help="Films, or folders of them.")],
+    paths: Annotated[list[str], Argument(metavar="PATH", help="Films, or folders of them.")],
     model: ModelPath = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object a film.")] = False,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also write a table.")] = None,
@@ -35,7 +35,7 @@ def predict(
     ] = False,
     force: Force = False,
 ) -> None:
-    """Score films, CT slices and CT series: JPEG, PNG, DICOM, NIfTI and more."""
+    """Score films and CT: JPEG, PNG, DICOM, NIfTI and more."""
     from pneumokit.inference.model import load_model
     from pneumokit.inference.prediction import NOTICE, table_cells, table_header
 
