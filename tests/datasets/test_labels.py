@@ -26,6 +26,11 @@ def test_of_more_classes_the_truly_normal_one_is_first():
     assert choose_classes(cases("covid", "non-covid", "normal"), None)[0] == "normal"
 
 
+def test_other_is_the_negative_class_beside_a_finding_and_the_positive_beside_normal():
+    assert choose_classes(cases("COVID-19", "Other"), None) == ("Other", "COVID-19")
+    assert choose_classes(cases("normal", "other"), None) == ("normal", "other")
+
+
 def test_two_findings_need_the_positive_one_named():
     with pytest.raises(UsageError, match="--positive"):
         choose_classes(cases("bacterial", "viral"), None)

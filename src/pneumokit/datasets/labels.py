@@ -15,6 +15,7 @@ _NORMAL = re.compile(
     r"normals?|healthy|neg(ative)?s?|controls?|clear|absent|none|no|false|0|(no|non|not|without) .+"
     r"|no(n|t)?(pneumonia|covid|finding).*"
 )
+_THE_REST = ("other", "others", "rest")
 _DOUBTFUL = re.compile(r"(uncertain|unsure|unknown|equivocal|indeterminate|maybe)\b.*|.*\?")
 
 
@@ -114,9 +115,10 @@ def choose_classes(cases: Sequence[Case], positive: str | None) -> tuple[str, ..
         return tuple(labels)
     if positive is not None:
         return tuple(sorted(labels, key=lambda name: label_key(name) == label_key(positive)))
-    if len(normal) != 1:
+    negative = normal or [label for label in labels if label_key(label) in _THE_REST]
+    if len(negative) != 1:
         raise UsageError(f"Say which of {_listed(labels)} is the finding, with --positive NAME.")
-    return tuple(labels)
+    return tuple(sorted(labels, key=lambda name: name not in negative))
 
 
 def match_classes(cases: Sequence[Case], classes: Sequence[str]) -> list[Case]:
