@@ -89,7 +89,15 @@ def self_train(
         )
         fit(network, short, widened.examples(widened.keys("train", modality)), validation, stage)
         figures, calibration = judge(stage.weights)
-        kept = figures["validation_loss"] < min(one["validation_loss"] for one in rounds)
+        loss, lowest = figures["validation_loss"], min(one["validation_loss"] for one in rounds)
+        kept = loss < lowest
+        log.info(
+            "Round %d is %s: after calibration its validation loss is %.3f, against %.3f.",
+            number,
+            "kept" if kept else "rolled back",
+            loss,
+            lowest,
+        )
         added = dict(Counter(label for label, _ in given.values()))
         rounds.append(
             {"modality": modality, "round": number, "added": added, **figures, "kept": kept}
@@ -97,7 +105,6 @@ def self_train(
         if kept:
             best, labels = stage.weights, given
             continue
-        log.info("Validation did not gain, so round %d is rolled back.", number)
         network.load_state_dict(load_file(best))
         if not rounds[-2]["kept"]:  # One miss may be noise, or too small a portion.
             break
