@@ -91,7 +91,7 @@ def same_answer(data: Path, run: Path) -> None:
 
 def planted(image: Image.Image) -> bytes:
     """Cropped by up to 8% a side, resized, re-contrasted, perhaps mirrored, and recompressed."""
-    left, top, right, bottom = (random.uniform(0, 0.08, 4) * image.width).astype(int)
+    left, top, right, bottom = (random.uniform(0, 0.08, 4) * image.width).astype(int).tolist()
     image = image.crop((left, top, image.width - right, image.height - bottom))
     gamma, side = np.exp(random.uniform(-0.4, 0.4)), int(random.integers(112, 300))
     image = image.resize((side, side)).point(lambda grey: 255 * (grey / 255) ** gamma)

@@ -33,7 +33,7 @@ def opened(case: Case) -> Image.Image:
 
 def part(image: Image.Image, left: float, top: float, width: float, height: float) -> Image.Image:
     box = np.array([left, top, left + width, top + height]) * SIDE
-    return image.crop(tuple(box.round().astype(int))).resize((SIDE, SIDE), Image.Resampling.BICUBIC)
+    return image.crop(tuple(map(round, box))).resize((SIDE, SIDE), Image.Resampling.BICUBIC)
 
 
 def cropped(image: Image.Image, least: float, most: float = 1) -> Image.Image:

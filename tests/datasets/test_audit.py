@@ -19,7 +19,7 @@ def kinds(result):
 
 
 def altered(image, random):
-    left, top, right, bottom = (random.uniform(0, 0.05, 4) * image.width).astype(int)
+    left, top, right, bottom = (random.uniform(0, 0.05, 4) * image.width).astype(int).tolist()
     image = image.crop((left, top, image.width - right, image.height - bottom))
     gamma = np.exp(random.uniform(-0.4, 0.4))
     image = image.resize((160, 160)).point(lambda grey: 255 * (grey / 255) ** gamma)
