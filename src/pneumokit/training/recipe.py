@@ -59,7 +59,18 @@ class Pseudo(_Checked):
     threshold: float = _within(0.5, 1)
 
 
-TABLES = {"augment": Augment, "cascade": Cascade, "pseudo": Pseudo}
+@dataclass(frozen=True)
+class Teacher(_Checked):
+    """A larger network that is trained first, given a `backbone`, and then imitated."""
+
+    backbone: str
+    epochs: int = _within(1, 10_000)
+    learning_rate: float = _within(1e-8, 10)
+    backbone_rate: float = _within(0, 10)
+    share: float = _within(0, 1)
+
+
+TABLES = {"augment": Augment, "cascade": Cascade, "pseudo": Pseudo, "teacher": Teacher}
 
 
 @dataclass(frozen=True)
@@ -104,6 +115,7 @@ class Recipe(_Checked):
     augment: Augment
     cascade: Cascade
     pseudo: Pseudo
+    teacher: Teacher
     image_size: int = _within(32, 1024)
     epochs: int = _within(1, 10_000)
     batch_size: int = _within(2, 4096)

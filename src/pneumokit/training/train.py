@@ -26,6 +26,7 @@ with needs_extra("train"):
     from pneumokit.training.fitting.device import choose_device, keeping_freed_memory
     from pneumokit.training.fitting.loop import fit
     from pneumokit.training.fitting.pseudo_labels import self_train
+    from pneumokit.training.fitting.teaching import new_teacher, trained_teacher
     from pneumokit.training.networks.network import Network
     from pneumokit.training.run_folder import RunFolder, locked, read_run_folder
     from pneumokit.training.run_report import write_figures
@@ -85,6 +86,8 @@ def train(
         # Before the films are read, so that weights which cannot be had stop the run at once.
         fetch = not run.checkpoint.exists()
         network = new_network(chosen, classes, collection.cases, fetch=fetch)
+        if chosen.teacher.backbone:
+            new_teacher(network, chosen, len(classes), fetch=not run.record)
         team.wait()
         with locked(run.path) if team.leads() else nullcontext():
             run, prepared = _prepared(run.path, collection, classes, chosen, resume=resume)
@@ -139,7 +142,8 @@ def _fit_encoders(network: Network, recipe: Recipe, prepared: Prepared, run: Run
         own = deepcopy(network)
         training, validation = (prepared.examples(prepared.keys(s, modality)) for s in SPLITS[:2])
         with keeping_freed_memory():
-            fit(own, recipe, training, validation, part)
+            teacher = trained_teacher(own, recipe, training, validation, part)
+            fit(own, recipe, training, validation, part, teacher=teacher)
             if prepared.keys(POOL, modality):
                 self_train(own, recipe, prepared, modality, part)
     run.update(history=parts[prepared.modalities[0]].record["history"])

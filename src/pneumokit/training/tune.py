@@ -36,6 +36,7 @@ with needs_extra("train"):
     from pneumokit.training.fitting.judging import calibrated_figures
     from pneumokit.training.fitting.loop import fit
     from pneumokit.training.fitting.passes import network_logits
+    from pneumokit.training.fitting.teaching import trained_teacher
     from pneumokit.training.run_folder import RunFolder, check_unused, read_run_folder
     from pneumokit.training.search_space import DEFAULT_SEARCH, search_space
     from pneumokit.training.train import new_network
@@ -171,7 +172,10 @@ def _run_trial(
 
             with torch.random.fork_rng([]), keeping_freed_memory():
                 network = new_network(recipe, prepared.classes, prepared.split("train"))
-                fit(network, recipe, training, validation, part, report)
+                teacher = trained_teacher(network, recipe, training, validation, part)
+                fit(
+                    network, recipe, training, validation, part, teacher=teacher, after_epoch=report
+                )
             network.load_state_dict(load_file(part.weights))
             logits = network_logits(network, validation, recipe.batch_size)
             losses.append(calibrated_figures(logits, validation)[0]["validation_loss"])

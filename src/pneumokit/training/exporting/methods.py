@@ -57,6 +57,9 @@ def describe(
         f"Training minimised {loss} with {_OPTIMISERS[recipe.optimiser]} (learning rate "
         f"{recipe.learning_rate:g} {schedule}; batches of {recipe.batch_size}; seed {recipe.seed}) "
         f"for {len(history)} epochs, with the augmentation that the recipe lists.",
+        f"{recipe.teacher.share:.0%} of the loss came from imitating {recipe.teacher.backbone}, "
+        f"itself first trained on the same films for up to {recipe.teacher.epochs} epochs."
+        * bool(recipe.teacher.backbone),
         _balance(recipe) * recipe.balance,
         f"The lesion map gave {recipe.lesion_vote:.0%} of each film's log-odds."
         * (lesion_map and recipe.lesion_vote > 0),

@@ -39,6 +39,8 @@ def fit(
     training: Examples,
     validation: Examples,
     run: RunFolder,
+    *,
+    teacher: Network | None = None,
     after_epoch: Callable[[Logits], None] | None = None,
 ) -> None:
     """Train from the run's checkpoint, if it has one, and leave the chosen epoch's weights there.
@@ -53,7 +55,8 @@ def fit(
     steps = math.ceil(len(training) / recipe.batch_size)
     # Whole batches only: batch normalisation can't learn from a last batch of one.
     batch_size = min(recipe.batch_size, max(2 * team.size(), len(training)))
-    objective, shares = Objective(recipe, training, state.device), film_shares(training, recipe)
+    objective = Objective(recipe, training, state.device, teacher)
+    shares = film_shares(training, recipe)
     guard_idle_taps(state.network, recipe.image_size)
     while not is_over(recipe, state.history):
         epoch = len(state.history)

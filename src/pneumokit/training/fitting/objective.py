@@ -9,7 +9,7 @@ from pneumokit.datasets.labels import has_normal_class
 from pneumokit.training.films.examples import Examples
 from pneumokit.training.fitting.augmentation import augment
 from pneumokit.training.fitting.grafting import graft
-from pneumokit.training.fitting.losses import class_loss, class_weights
+from pneumokit.training.fitting.losses import class_loss, class_weights, imitation_loss
 from pneumokit.training.fitting.passes import forward_pass
 from pneumokit.training.networks.lesion_map import box_loss, short_of_boxes
 from pneumokit.training.networks.network import Network
@@ -19,10 +19,17 @@ _AUXILIARY_WEIGHT = 0.3  # Of GoogLeNet's side heads, as its authors set it.
 
 
 class Objective:
-    """A recipe's loss on one training split."""
+    """A recipe's loss on one training split, of which a `teacher` takes its share."""
 
-    def __init__(self, recipe: Recipe, training: Examples, device: torch.device) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        training: Examples,
+        device: torch.device,
+        teacher: Network | None = None,
+    ) -> None:
         self._recipe, self._training, self._device = recipe, training, device
+        self._teacher = teacher
         counts = np.bincount(training.truth, minlength=len(training.classes))
         self._weights = class_weights(recipe, counts).to(device)
         self._grafted = recipe.augment.graft * has_normal_class(training.classes)
@@ -43,6 +50,11 @@ class Objective:
             loss = loss + _AUXILIARY_WEIGHT * self._label_loss(side_logits.float(), truth)
         if answer.maps is not None:
             loss = loss + self._recipe.lesion_weight * box_loss(answer.maps, masks, boxed)
+        if self._teacher is not None:
+            with torch.no_grad():
+                lesson = forward_pass(self._teacher, films * 255)
+            imitation = imitation_loss(answer, lesson, self._recipe.lesion_weight)
+            loss = loss.lerp(imitation, self._recipe.teacher.share)
         return loss, figures
 
     def _label_loss(self, logits: Tensor, truth: Tensor) -> Tensor:
