@@ -86,7 +86,7 @@ def test_a_run_stopped_in_a_round_ends_with_the_same_weights(
         def stop(_):
             raise KeyboardInterrupt
 
-        real(*arguments, stop)
+        real(*arguments, after_epoch=stop)
 
     real = pseudo_labels.fit
     with monkeypatch.context() as patch:
