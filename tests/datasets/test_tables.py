@@ -59,6 +59,19 @@ def test_a_workbook_is_read_from_whichever_sheet_has_the_table(folder):
     assert understood(folder / "t.xlsx") == EXPECTED
 
 
+def test_a_cell_merged_over_several_rows_counts_in_each(tmp_path):
+    book = openpyxl.Workbook()
+    for row in ([], [None, "patient", "label", "path"], [None, "P1", "normal"], [], [None, "P2"]):
+        book.active.append(row)
+    for number in range(3):
+        book.active[f"D{number + 3}"] = save(tmp_path / f"{number}.png", texture(number)).name
+    for cells in ("B3:B4", "C3:C5", "F3:F5", "B20:C30"):
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "t.xlsx")
+    found = [(case.patient, case.label) for case in load_cases(tmp_path / "t.xlsx").cases]
+    assert found == [("P1", "normal"), ("P1", "normal"), ("P2", "normal")]
+
+
 def test_other_column_names_are_listed_and_then_named_by_option(folder):
     (folder / "t.csv").write_text(CLEAN.replace("path,label", "Bild,Befund"))
     with pytest.raises(UsageError, match="Bild, Befund, patient, split"):

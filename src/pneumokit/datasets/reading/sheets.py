@@ -79,13 +79,23 @@ def _sources(path: Path) -> list[tuple[str, str] | list[list[str]]]:
     """Each way to read the file: a workbook's sheets, or its text with each delimiter."""
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
         book = CalamineWorkbook.from_path(path)
-        sheets = (book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names)
-        return [[[_cell_text(cell) for cell in row] for row in sheet] for sheet in sheets]
+        merges = path.suffix.lower() != ".ods"  # The reader cannot see them there.
+        return [_sheet_rows(book, name, merges=merges) for name in book.sheet_names]
     encodings = ["utf_8", "utf_16", "cp1252"]
     decoded = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=1).best()
     if decoded is None:
         raise UsageError(f"{path} is not a text table. Save it as CSV in UTF-8, or as .xlsx.")
     return [(str(decoded), delimiter) for delimiter in ",;\t|"]
+
+
+def _sheet_rows(book: CalamineWorkbook, name: str, *, merges: bool) -> list[list[str]]:
+    """A cell that is merged over several rows, as a patient's id often is, stands in each."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
+    rows = [[_cell_text(cell) for cell in row] for row in sheet.to_python(False)]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
 
 
 def _lines(source: tuple[str, str] | list[list[str]]) -> Iterator[tuple[int, list[str]]]:
