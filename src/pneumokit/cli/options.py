@@ -9,8 +9,6 @@ from typer import Argument, Option
 
 from pneumokit.errors import UsageError
 
-_DATA_PANEL = "Reading the labels"
-
 Data = Annotated[
     list[Path],
     Argument(metavar="DATA", help="Folders of class folders, or CSV, TSV or Excel tables."),
@@ -36,7 +34,6 @@ LabelMap = Annotated[
         "--map",
         metavar="OLD=NEW",
         help="Rename a label; with nothing after =, leave its films out. Repeatable.",
-        rich_help_panel=_DATA_PANEL,
     ),
 ]
 Columns = Annotated[
@@ -45,16 +42,11 @@ Columns = Annotated[
         "--column",
         metavar="ROLE=NAME",
         help="Name the path, label, patient, split or boxes column. Repeatable.",
-        rich_help_panel=_DATA_PANEL,
     ),
 ]
 Positive = Annotated[
     str | None,
-    Option(
-        metavar="LABEL",
-        help="The finding to detect. Of several, it faces all the rest.",
-        rich_help_panel=_DATA_PANEL,
-    ),
+    Option(metavar="LABEL", help="The finding to detect. Of several, it faces all the rest."),
 ]
 
 
