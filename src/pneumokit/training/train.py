@@ -26,6 +26,7 @@ with needs_extra("train"):
     from pneumokit.training.fitting.device import choose_device, keeping_freed_memory
     from pneumokit.training.fitting.loop import fit
     from pneumokit.training.fitting.pseudo_labels import self_train
+    from pneumokit.training.fitting.starting import starting_network
     from pneumokit.training.fitting.teaching import new_teacher, trained_teacher
     from pneumokit.training.networks.network import Network
     from pneumokit.training.run_folder import RunFolder, locked, read_run_folder
@@ -86,8 +87,8 @@ def train(
         # Before the films are read, so that weights which cannot be had stop the run at once.
         fetch = not run.checkpoint.exists()
         network = new_network(chosen, classes, collection.cases, fetch=fetch)
-        if chosen.teacher.backbone:
-            new_teacher(network, chosen, len(classes), fetch=not run.record)
+        if chosen.teacher.backbone and not run.record:
+            new_teacher(network, chosen, len(classes), fetch=True)
         team.wait()
         with locked(run.path) if team.leads() else nullcontext():
             run, prepared = _prepared(run.path, collection, classes, chosen, resume=resume)
@@ -112,10 +113,7 @@ def new_network(
         and has_normal_class(classes)
         and any(c.boxes and c.split in ("", "train") and c.label != classes[0] for c in cases)
     )
-    torch.manual_seed(recipe.seed)
-    pretrained = recipe.pretrained and fetch
-    network = Network(recipe, len(classes), lesion_map=lesion_map, pretrained=pretrained)
-    return network.to(choose_device(recipe.device)).to(memory_format=torch.channels_last)
+    return starting_network(recipe, len(classes), lesion_map=lesion_map, fetch=fetch)
 
 
 def _prepared(
@@ -144,6 +142,7 @@ def _fit_encoders(network: Network, recipe: Recipe, prepared: Prepared, run: Run
         with keeping_freed_memory():
             teacher = trained_teacher(own, recipe, training, validation, part)
             fit(own, recipe, training, validation, part, teacher=teacher)
+            del teacher  # It is large, and the rounds do without it.
             if prepared.keys(POOL, modality):
                 self_train(own, recipe, prepared, modality, part)
     run.update(history=parts[prepared.modalities[0]].record["history"])

@@ -2,34 +2,28 @@
 
 from dataclasses import replace
 
-import torch
 from safetensors.torch import load_file
 
 from pneumokit.errors import MissingWeightsError
 from pneumokit.progress import log
 from pneumokit.training.films.examples import Examples
 from pneumokit.training.fitting.loop import fit
+from pneumokit.training.fitting.starting import starting_network
 from pneumokit.training.networks.network import Network
 from pneumokit.training.recipe import Recipe
 from pneumokit.training.run_folder import RunFolder
 
 
 def new_teacher(pupil: Network, recipe: Recipe, classes: int, *, fetch: bool) -> Network:
-    """The recipe's teacher, untrained, on its pupil's device and with its kind of map."""
-    torch.manual_seed(recipe.seed)
+    """The recipe's teacher, untrained, with its pupil's kind of map."""
+    lesion_map = pupil.lesions is not None
     try:
-        teacher = Network(
-            _own_recipe(recipe),
-            classes,
-            lesion_map=pupil.lesions is not None,
-            pretrained=recipe.pretrained and fetch,
-        )
+        return starting_network(_own_recipe(recipe), classes, lesion_map=lesion_map, fetch=fetch)
     except MissingWeightsError as error:
         raise MissingWeightsError(
             f"The pretrained weights of the teacher {recipe.teacher.backbone} cannot be had. "
             "Choose another teacher.backbone, or none."
         ) from error
-    return teacher.to(pupil.classifier.weight.device).to(memory_format=torch.channels_last)
 
 
 def trained_teacher(
