@@ -1,5 +1,6 @@
 """Find pneumonia on chest films. For research only; not a medical device."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from pneumokit.training.explaining.explain import explain
     from pneumokit.training.train import train
     from pneumokit.training.tune import tune
+
+# Libraries read these when they are first imported, and otherwise report on their use.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 __all__ = [
     "CascadeForest",

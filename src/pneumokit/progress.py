@@ -12,11 +12,12 @@ Step = TypeVar("Step")
 
 _QUIET_SECONDS = 0.7
 _SECONDS_BETWEEN_LINES = 30
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+# Control characters, line separators, and the marks that change the direction of text.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
-    """Text from files and tables, with the characters that would steer a terminal spelled out."""
+    """Text from files and tables, with the characters that would steer a display spelled out."""
     return _CONTROLS.sub(lambda match: repr(match.group())[1:-1], text)
 
 
@@ -25,7 +26,7 @@ class _Lines(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         for line in record.getMessage().splitlines():
-            with suppress(BrokenPipeError):
+            with suppress(OSError, ValueError):  # A full or closed log must not stop the work.
                 print(printable(line), file=sys.stderr, flush=True)
 
 

@@ -27,6 +27,7 @@ class Case:
     """`patient`, `split` and `modality` are empty when unknown. `columns` holds a table's others.
 
     `path` is a film, a CT slice, or a whole series: a volume's file or a folder of slices.
+    `written_label` is the label as the table or folder gave it, before it was mapped to a class.
     """
 
     path: Path
@@ -37,6 +38,7 @@ class Case:
     boxes: tuple[Box, ...] = ()
     columns: Mapping[str, str] = field(default_factory=dict)
     modality: str = ""
+    written_label: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,8 +32,18 @@ def is_normal(label: str) -> bool:
 
 
 def has_normal_class(classes: Sequence[str]) -> bool:
-    """Whether the first of a model's classes stands for the absence of the others."""
-    return len(classes) == 2 or is_normal(classes[0])
+    """Whether the first of a model's classes means that no disease was found."""
+    return is_normal(classes[0])
+
+
+def has_negative_class(classes: Sequence[str]) -> bool:
+    """Whether a model looks for its later classes against its first, which may be a disease too."""
+    return len(classes) == 2 or has_normal_class(classes)
+
+
+def detects_pneumonia(classes: Sequence[str]) -> bool:
+    """Whether a model tells pneumonia from its absence, and so may speak of pneumonia."""
+    return has_normal_class(classes) and [*map(label_key, classes[1:])] == ["pneumonia"]
 
 
 def settle_labels(
@@ -80,9 +90,10 @@ def settle_labels(
         elif found & doubtful and positive not in found:
             skipped.append(Skipped(str(case.path), "its label is uncertain"))
         elif one_against_rest or len(found) > 1:
-            kept.append(replace(case, label=f"{'' if positive in found else 'no '}{positive}"))
+            label = f"{'' if positive in found else 'no '}{positive}"
+            kept.append(replace(case, label=label, written_label=case.label))
         else:
-            kept.append(replace(case, label=min(found)))
+            kept.append(replace(case, label=min(found), written_label=case.label))
     return Collection(kept, skipped)
 
 

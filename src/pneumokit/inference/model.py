@@ -9,7 +9,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from pneumokit.datasets.labels import has_normal_class
+from pneumokit.datasets.labels import has_negative_class
 from pneumokit.errors import NotAnImageError, UnfitError, UnreadableError, UsageError
 from pneumokit.imaging.clahe import clahe
 from pneumokit.imaging.grouping import group_sources
@@ -194,7 +194,7 @@ class Model:
     def _heat_map(self, maps: Logits, probabilities: list[float], film: Film) -> HeatMap:
         if self.card.heat_map == "lesion":
             return HeatMap(maps[0], film.area, 1 - probabilities[0])
-        first = 1 if has_normal_class(self.classes) else 0
+        first = 1 if has_negative_class(self.classes) else 0
         shown = first + int(np.argmax(probabilities[first:]))
         return HeatMap.from_activations(maps, shown, film.area, probabilities[shown])
 

@@ -46,11 +46,13 @@ def run_session(session: Any, pixels: NDArray[np.uint8]) -> tuple[Logits, Logits
 
 def open_session(graph: bytes) -> Any:
     """A session for one film a thread, which beats sharing each film between the cores."""
+    onnxruntime.disable_telemetry_events()  # For a program that imported it before pneumokit.
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     providers: list[Any] = ["CPUExecutionProvider"]
     if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        onnxruntime.preload_dlls()  # Or it misses pip's CUDA libraries, and silently takes the CPU.
         # At full precision, so that a GPU gives the probabilities that were calibrated.
         providers.insert(0, ("CUDAExecutionProvider", {"use_tf32": 0}))
     # From bytes, so that a foreign graph cannot name outside files as its weights.
@@ -99,5 +101,5 @@ def write_model_file(path: Path, graph: bytes, card: Card) -> None:
     seal = onnx.ModelProto()
     onnx.helper.set_model_props(seal, {_SEAL_KEY: "0" * _DIGEST_LENGTH})
     body = (model.SerializeToString() + seal.SerializeToString())[:-_DIGEST_LENGTH]
-    with replacing(path) as draft:
+    with replacing(path, private=False) as draft:
         draft.write_bytes(body + hashlib.sha256(body).hexdigest().encode())

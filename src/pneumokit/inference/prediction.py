@@ -4,13 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pneumokit.datasets.labels import detects_pneumonia
 from pneumokit.inference.heatmap import HeatMap
 
 SLICES_SHOWN = 5
-NOTICE = (
-    'For research only; not a medical device. "No pneumonia" does not mean "normal": '
-    "other disease is not looked for."
-)
+RESEARCH_ONLY = "For research only; not a medical device."
+
+
+def notice(classes: Sequence[str]) -> str:
+    """What goes with every result of a model with these classes."""
+    if detects_pneumonia(classes):
+        limit = '"No pneumonia" does not mean "normal": other disease is not looked for.'
+    else:
+        limit = "The model only tells its own classes apart: other disease is not looked for."
+    return f"{RESEARCH_ONLY} {limit}"
+
+
+NOTICE = notice(("no pneumonia", "pneumonia"))
 
 
 @dataclass(frozen=True)
@@ -55,6 +65,7 @@ class Prediction:
     parts: "tuple[Prediction, ...]" = field(default=(), repr=False)
     dicom: tuple[str, ...] = field(default=(), repr=False)
     dicom_error: str | None = field(default=None, repr=False)
+    overridden: str | None = None
 
     def headline(self) -> str:
         """The result in a line, for people."""

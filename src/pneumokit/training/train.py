@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pneumokit.datasets.cases import SPLITS, Case, Collection
-from pneumokit.datasets.labels import choose_classes, has_normal_class
+from pneumokit.datasets.labels import choose_classes, has_negative_class
 from pneumokit.datasets.reading.loading import AnyPath, Data, load_cases, load_unlabelled
 from pneumokit.errors import UsageError, needs_extra
 from pneumokit.progress import log
@@ -110,7 +110,7 @@ def new_network(
     # A lesion map's heat is scaled by the chance of not being normal, so it needs a normal class.
     lesion_map = (
         recipe.lesion_weight > 0
-        and has_normal_class(classes)
+        and has_negative_class(classes)
         and any(c.boxes and c.split in ("", "train") and c.label != classes[0] for c in cases)
     )
     return starting_network(recipe, len(classes), lesion_map=lesion_map, fetch=fetch)

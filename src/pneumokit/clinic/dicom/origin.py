@@ -1,10 +1,8 @@
 """What a result says of its source: the patient, the study and the images, made valid."""
 
-import os
 import re
 import uuid
 from dataclasses import dataclass
-from io import BytesIO
 from typing import Any
 
 from pydicom import Dataset, config
@@ -14,9 +12,8 @@ from pydicom.uid import RE_VALID_UID
 from pydicom.valuerep import validate_value
 
 from pneumokit.errors import PneumokitError
-from pneumokit.imaging.dicom import open_dicom
 from pneumokit.imaging.reader import Source
-from pneumokit.imaging.sniffing import OPENING, is_dicom, is_dicom_dataset, is_series
+from pneumokit.imaging.sniffing import is_series
 
 # A PACS files an object by these, so a faulty one is never blanked.
 _IDENTITY = ("PatientID", "PatientName")
@@ -60,24 +57,6 @@ class Origin:
 def derived_uid(*parts: str) -> str:
     """A UID that depends on `parts` alone."""
     return f"2.25.{uuid.uuid5(_NAMESPACE, '|'.join(parts)).int}"
-
-
-def header_of(source: Source) -> Dataset | None:
-    """A source's DICOM header, or None where it has none that can be read."""
-    if is_series(source):
-        return source.header
-    if is_dicom_dataset(source):
-        return source
-    if not isinstance(source, str | os.PathLike | bytes):
-        return None
-    try:
-        if not (isinstance(source, bytes) or os.path.isfile(source)):  # noqa: PTH113
-            return None
-        with BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:  # noqa: PTH123
-            known = is_dicom(file.read(OPENING))
-            return open_dicom(file, defer=None, pixels=False) if known else None
-    except Exception:  # The prediction already gives the reason.
-        return None
 
 
 def origin_of(source: Source, header: Dataset) -> Origin:

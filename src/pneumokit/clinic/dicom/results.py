@@ -10,10 +10,11 @@ import numpy as np
 from highdicom import sc, sr
 from pydicom import Dataset
 
-from pneumokit.clinic.dicom.origin import FaultyTagError, Origin, header_of, origin_of
+from pneumokit.clinic.dicom.origin import FaultyTagError, Origin, origin_of
 from pneumokit.clinic.dicom.report import VERSION, report_content, summary
 from pneumokit.errors import UsageError
 from pneumokit.imaging.dicom import tags_of
+from pneumokit.imaging.headers import header_of
 from pneumokit.imaging.reader import Source
 from pneumokit.imaging.scan import MAKER, Scan
 from pneumokit.imaging.sniffing import is_series

@@ -13,7 +13,7 @@ from pynetdicom.events import Event
 from pynetdicom.service_class import StorageServiceClass
 from pynetdicom.sop_class import Verification, uid_to_service_class  # type: ignore[attr-defined]
 
-from pneumokit.clinic.dicom.origin import header_of, text_of
+from pneumokit.clinic.dicom.origin import text_of
 from pneumokit.clinic.pacs.agenda import Agenda
 from pneumokit.clinic.pacs.delivery import Courier
 from pneumokit.clinic.pacs.ledger import Ledger
@@ -22,6 +22,7 @@ from pneumokit.clinic.pacs.settings import Settings
 from pneumokit.clinic.pacs.sockets import shaking_hands_later, tune_socket
 from pneumokit.clinic.pacs.spool import Spool, spool_name, waiting
 from pneumokit.errors import UsageError
+from pneumokit.imaging.headers import header_of
 from pneumokit.imaging.limits import MAX_FILE_BYTES
 from pneumokit.imaging.scan import MAKER
 from pneumokit.inference.model import Model

@@ -8,11 +8,12 @@ from typing import Any
 
 from pydicom import Dataset
 
-from pneumokit.clinic.dicom.origin import FaultyTagError, header_of, text_of
+from pneumokit.clinic.dicom.origin import FaultyTagError, text_of
 from pneumokit.clinic.dicom.results import encoded, result_objects
 from pneumokit.clinic.pacs.ledger import Ledger
 from pneumokit.clinic.pacs.spool import Spool, series_of
 from pneumokit.clinic.storage import write_durably
+from pneumokit.imaging.headers import header_of
 from pneumokit.imaging.reader import Source
 from pneumokit.imaging.series import group_series
 from pneumokit.inference.model import Model

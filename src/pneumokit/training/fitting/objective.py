@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pneumokit.datasets.labels import has_normal_class
+from pneumokit.datasets.labels import has_negative_class
 from pneumokit.training.films.examples import Examples
 from pneumokit.training.fitting.augmentation import augment
 from pneumokit.training.fitting.grafting import graft
@@ -32,7 +32,7 @@ class Objective:
         self._teacher = teacher
         counts = np.bincount(training.truth, minlength=len(training.classes))
         self._weights = class_weights(recipe, counts).to(device)
-        self._grafted = recipe.augment.graft * has_normal_class(training.classes)
+        self._grafted = recipe.augment.graft * has_negative_class(training.classes)
         self._marks = np.stack([training.boxed, short_of_boxes(training)])
 
     def loss(self, network: Network, picks: NDArray[np.intp]) -> tuple[Tensor, Tensor]:
