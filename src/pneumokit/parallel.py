@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 Job = TypeVar("Job")
@@ -24,7 +25,8 @@ def in_order(work: Callable[[Job], Outcome], jobs: Iterable[Job]) -> Generator[O
     pending: deque[Future[Outcome]] = deque()
     try:
         for job in jobs:
-            pending.append(pool.submit(work, job))
+            # In the caller's context, so that work counts within its share of memory.
+            pending.append(pool.submit(copy_context().run, work, job))
             while pending and (len(pending) >= 4 * workers or pending[0].done()):
                 yield pending.popleft().result()
         while pending:

@@ -1,10 +1,26 @@
 """The largest inputs that are read. Each is checked from the header, before decoding."""
 
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from itertools import count
+
 from pneumokit.errors import UnreadableError
 
 MAX_FILE_BYTES = 2**30
 MAX_PIXELS = 80_000_000
 MAX_FRAMES = 5_000
+MEMORY_BUDGET = 2**30
+"""Bytes for all decoding in flight, whatever the number of cores. One job at a time may pass it."""
+
+# A share is known by the serial numbers of those that enclose it, and then its own.
+_shares: dict[tuple[int, ...], int] = {}
+_enclosing: ContextVar[tuple[int, ...]] = ContextVar("enclosing", default=())
+_serials = count()
+_changed = threading.Condition()
+_queue = threading.Lock()
 
 
 def check_bytes(size: int) -> None:
@@ -23,3 +39,31 @@ def check_shape(width: int, height: int, frames: int = 1) -> None:
         )
     if frames > MAX_FRAMES:
         raise UnreadableError(f"{frames} frames is past the limit of {MAX_FRAMES}")
+
+
+@contextmanager
+def reserve(nbytes: int) -> Iterator[None]:
+    """Hold `nbytes` of `MEMORY_BUDGET`, waiting until there is room.
+
+    A job larger than the budget runs alone. Calls may nest, also across `parallel.in_order`.
+    """
+    outer = _enclosing.get()
+
+    def may_start() -> bool:
+        # The oldest job never waits for room, so one always finishes and frees some.
+        oldest = min(_shares, key=lambda share: (*share, math.inf), default=outer)
+        return oldest == outer or sum(_shares.values()) + nbytes <= MEMORY_BUDGET
+
+    # New jobs wait in line, so that small ones cannot starve a large one.
+    with nullcontext() if outer else _queue, _changed:
+        _changed.wait_for(may_start)
+        share = (*outer, next(_serials))
+        _shares[share] = nbytes
+    token = _enclosing.set(share)
+    try:
+        yield
+    finally:
+        with _changed:
+            del _shares[share]
+            _changed.notify_all()
+        _enclosing.reset(token)
