@@ -128,6 +128,8 @@ def tags_of(dataset: Dataset) -> Tags:
         body_part=text("BodyPartExamined", "AnatomicRegionSequence"),
         view=text("ViewPosition", "ViewCodeSequence"),
         scout="LOCALIZER" in text("ImageType"),
+        for_processing=text("PresentationIntentType").replace("_", " ") == "FOR PROCESSING"
+        or "For Processing" in uid.UID(text("SOPClassUID")).name,
     )
 
 

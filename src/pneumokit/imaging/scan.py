@@ -26,12 +26,18 @@ def modality_named(name: str) -> str:
 
 @dataclass(frozen=True)
 class Tags:
-    """What a DICOM header says the image shows, in upper case; empty where it is silent."""
+    """What a DICOM header says the image shows, in upper case; empty where it is silent.
+
+    `for_processing` marks a detector's raw data. `orientation` is a frontal film's
+    PatientOrientation as stored, such as "RF"; a scan's pixels have been turned from it to "LF".
+    """
 
     modality: str = ""
     body_part: str = ""
     view: str = ""
     scout: bool = False
+    for_processing: bool = False
+    orientation: str = ""
 
 
 @dataclass(frozen=True, eq=False)

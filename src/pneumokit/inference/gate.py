@@ -57,6 +57,8 @@ def refusal(scan: Scan, film: Film, modality: str = XRAY) -> str | None:
     """The check that an image fails as a frontal chest film or a chest CT, or None."""
     if reason := _tag_refusal(scan.tags, modality):
         return reason
+    if scan.tags.for_processing:
+        return "the DICOM image is FOR PROCESSING, a detector's raw data; send the processed film"
     if scan.slices:  # Reading it has found the lungs.
         return None
     if scan.frames > 1:
