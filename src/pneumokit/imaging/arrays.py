@@ -1,15 +1,20 @@
 """Decoded pixels of any depth and colour to grey ones, no finer than needed."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pneumokit.errors import UnreadableError
-from pneumokit.imaging.limits import check_shape
+from pneumokit.imaging.ct_pictures import as_hounsfield
+from pneumokit.imaging.limits import check_shape, reserve
+from pneumokit.imaging.preprocessing import stretch
 from pneumokit.imaging.scan import Grey, Scan
+from pneumokit.imaging.volume import LUNG_WINDOW
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_BAND_PIXELS = 2**22
 
 
 def read_array(array: NDArray[Any], detail: int | None) -> Scan:
@@ -24,23 +29,57 @@ def read_array(array: NDArray[Any], detail: int | None) -> Scan:
         )
     height, width = array.shape[:2]
     check_shape(width, height)
-    return Scan(to_grey(array, detail), width, height, "array")
+    with reserve(array.size + working_bytes(width, height, detail)):
+        return Scan(picture_grey(array, detail), width, height, "array")
+
+
+def working_bytes(width: int, height: int, detail: int | None) -> int:
+    """The memory that decoded pixels need to become a scan: a band, and a few grey copies."""
+    pixels = width * height
+    return 32 * min(pixels, _BAND_PIXELS) + 20 * pixels // shrink_factor(width, height, detail) ** 2
+
+
+def picture_grey(array: NDArray[Any], detail: int | None) -> Grey:
+    """`to_grey` for pixels without a header. A CT slice's stored values get the lung window."""
+    if (hounsfield := as_hounsfield(array)) is not None:
+        return stretch(hounsfield, *LUNG_WINDOW)
+    return to_grey(array, detail)
 
 
 def to_grey(array: NDArray[Any], detail: int | None) -> Grey:
     """Shrink, drop colour, and turn what is transparent or not a number black."""
     if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
         array = np.where(finite, array, array[finite].min() if finite.any() else 0)
-    pixels = shrink(array, detail)
+    height, width = array.shape[:2]
+    return grey_in_bands(lambda top, bottom: array[top:bottom], width, height, detail)
+
+
+def grey_in_bands(
+    rows: Callable[[int, int], NDArray[Any]], width: int, height: int, detail: int | None
+) -> Grey:
+    """`to_grey` of what `rows(top, bottom)` gives, so that a large image is never copied whole."""
+    factor = shrink_factor(width, height, detail)
+    step = factor * max(1, _BAND_PIXELS // width // factor)
+    bands = [
+        _without_colour(_shrink(rows(top, min(top + step, height)), factor))
+        for top in range(0, height, step)
+    ]
+    pixels = bands[0] if len(bands) == 1 else np.concatenate(bands)
+    if pixels.ndim == 2:
+        return pixels
+    grey, alpha = pixels[..., 0], pixels[..., 1]
+    return np.asarray(grey * alpha / (alpha.max() or 1))
+
+
+def _without_colour(pixels: Grey) -> NDArray[Any]:
+    """Grey, or grey and alpha as two channels."""
     if pixels.ndim == 2:
         return pixels
     channels = pixels.astype(np.float32)
     grey: NDArray[np.float32] = (
         channels[..., :3] @ _LUMA if pixels.shape[2] >= 3 else channels[..., 0]
     )
-    if pixels.shape[2] in (2, 4):
-        grey = grey * channels[..., -1] / (channels[..., -1].max() or 1)
-    return grey
+    return np.dstack([grey, channels[..., -1]]) if pixels.shape[2] in (2, 4) else grey
 
 
 def shrink_factor(width: int, height: int, detail: int | None) -> int:
@@ -52,9 +91,8 @@ def shrink_factor(width: int, height: int, detail: int | None) -> int:
     return 1 if detail is None else 1 << max(0, (min(width, height) // detail).bit_length() - 1)
 
 
-def shrink(array: NDArray[Any], detail: int | None) -> Grey:
+def _shrink(array: NDArray[Any], factor: int) -> Grey:
     """Average square blocks of pixels, the last, partial ones included."""
-    factor = shrink_factor(array.shape[1], array.shape[0], detail)
     if factor == 1:
         return array if array.dtype == np.uint8 else array.astype(np.float32)
     return _band_means(_band_means(array, factor).swapaxes(0, 1), factor).swapaxes(0, 1)

@@ -1,7 +1,8 @@
-"""The JPEG family inside DICOM: a pydicom decoding plugin on imagecodecs.
+"""The JPEG family inside DICOM: decoded by imagecodecs.
 
 It is used in place of GDCM, which aborts the whole process on some damaged files, holds the
-interpreter lock, and cannot decode 12-bit lossy JPEG.
+interpreter lock, and cannot decode 12-bit lossy JPEG. It is not a pydicom plugin, because pydicom
+turns whatever a plugin raises into one error that hides the cause.
 """
 
 import math
@@ -14,13 +15,13 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydicom import Dataset, uid
 from pydicom.encaps import get_frame
-from pydicom.pixels.decoders.base import DecodeRunner, get_decoder
 from pydicom.pixels.utils import _get_jpg_parameters, get_j2k_parameters
 
 from pneumokit.errors import UnreadableError
+from pneumokit.imaging import jpeg
 from pneumokit.imaging.arrays import shrink_factor
+from pneumokit.imaging.bits import bit_field
 
-PLUGIN = "pneumokit"
 _JPEG = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1)
 _JPEG_LS = (uid.JPEGLSLossless, uid.JPEGLSNearLossless)
 _JPEG_2000 = (
@@ -30,41 +31,69 @@ _JPEG_2000 = (
     uid.HTJ2KLosslessRPCL,
     uid.HTJ2K,
 )
-
-DECODER_DEPENDENCIES = dict.fromkeys((*_JPEG, *_JPEG_LS, *_JPEG_2000), ("imagecodecs",))
-
-
-def is_available(syntax: str) -> bool:
-    """Part of pydicom's plugin interface."""
-    return syntax in DECODER_DEPENDENCIES
+SYNTAXES = (*_JPEG, *_JPEG_LS, *_JPEG_2000)
 
 
-def decode_frame(frame: bytes, runner: DecodeRunner) -> bytes:
-    """Part of pydicom's plugin interface: one frame's samples, in the stream's colour space."""
-    pixels: NDArray[Any]
-    if runner.transfer_syntax in _JPEG_2000:
-        pixels = imagecodecs.jpeg2k_decode(frame)
-        if runner.photometric_interpretation in ("YBR_ICT", "YBR_RCT"):
-            runner.set_option("photometric_interpretation", "RGB")
-    elif runner.transfer_syntax in _JPEG_LS:
-        pixels = imagecodecs.jpegls_decode(frame)
+def decoding_bytes(dataset: Dataset) -> int:
+    """The most memory that decoding one frame takes, with a corrected copy of it."""
+    sample = 2 * -(-dataset.BitsAllocated // 8)
+    if dataset.file_meta.TransferSyntaxUID in _JPEG_2000:
+        sample += 4  # OpenJPEG works on 32-bit numbers.
+    return int(dataset.Rows * dataset.Columns * dataset.SamplesPerPixel * sample)
+
+
+def decode_frame(frame: bytes, dataset: Dataset) -> NDArray[Any]:
+    """One frame's cells, as (rows, columns) or RGB. Of YBR colour, only the luminance."""
+    syntax = dataset.file_meta.TransferSyntaxUID
+    has_luminance = dataset.PhotometricInterpretation.startswith("YBR_FULL")
+    stream = get_j2k_parameters(frame) if syntax in _JPEG_2000 else _get_jpg_parameters(frame)
+    cells: NDArray[Any]
+    if syntax in _JPEG_2000:
+        cells = imagecodecs.jpeg2k_decode(frame)
+    elif syntax in _JPEG_LS:
+        cells = imagecodecs.jpegls_decode(frame)
     else:
-        # Naming one space twice stops the codec from converting; pydicom does that afterwards.
-        space = "RGB" if runner.samples_per_pixel == 3 else None
-        pixels = imagecodecs.jpeg8_decode(frame, colorspace=space, outcolorspace=space)
-    runner.set_option(
-        "planar_configuration", int(pixels.shape[:2] != (runner.rows, runner.columns))
-    )
-    runner.set_option("bits_allocated", 8 * pixels.itemsize)
-    return pixels.tobytes()
+        cells = _decode_jpeg(frame, dataset, stream["precision"])
+        # Where the stream names its colour space, it is right more often than the header.
+        jfif = any(marker.startswith(b"JFIF") for marker in stream.get("app", {}).values())
+        rgb = bytes(stream["component_ids"]).upper() == b"RGB"
+        has_luminance = not rgb and (jfif or has_luminance)
+    if cells.shape[:2] != (dataset.Rows, dataset.Columns):
+        cells = np.moveaxis(cells, 0, 2)
+    if cells.ndim == 3 and has_luminance:
+        cells = cells[..., 0]
+    kind = "i" if dataset.get("PixelRepresentation") else "u"
+    if cells.dtype.kind == kind:
+        return cells
+    # Only JPEG 2000 records a sign, and some writers get even that wrong.
+    precision = stream.get("precision", dataset.BitsStored)
+    return bit_field(cells.view(f"{kind}{cells.itemsize}"), precision, precision)
+
+
+def _decode_jpeg(frame: bytes, dataset: Dataset, precision: int) -> NDArray[Any]:
+    grey = dataset.SamplesPerPixel == 1
+    if grey and dataset.file_meta.TransferSyntaxUID == uid.JPEGBaseline8Bit:
+        strict = jpeg.strict_grey(frame, dataset.Columns, dataset.Rows) if precision == 8 else None
+        if strict is not None:
+            return strict
+
+    def decode(stream: bytes) -> NDArray[Any]:
+        # Naming one space twice stops the codec from converting.
+        space = None if grey else "RGB"
+        return imagecodecs.jpeg8_decode(stream, colorspace=space, outcolorspace=space)
+
+    cells = decode(frame)
+    # A single scan that runs out ends in mid grey, so most films need no second decoding.
+    if not grey or frame.count(b"\xff\xda") > 1 or cells[-1, -1] == 2 ** (precision - 1):
+        jpeg.check_whole(frame, cells, decode)
+    return cells
 
 
 def checked_frame(dataset: Dataset, frames: int, index: int) -> bytes:
     """A frame's stream, once it is known to be whole and of the size the header gives."""
     frame = get_frame(dataset.PixelData, index, number_of_frames=frames)
-    # libjpeg fills a missing end with grey and only warns.
-    if b"\xff\xd9" not in frame[-64:] and not frame.rstrip(b"\0").endswith(b"\xff\xd9"):
-        raise UnreadableError("the compressed pixel data is cut short")
+    if jpeg.END not in frame[-64:] and not frame.rstrip(b"\0").endswith(jpeg.END):
+        raise UnreadableError(jpeg.CUT_SHORT)
     if dataset.file_meta.TransferSyntaxUID in _JPEG_2000:
         size = Image.open(BytesIO(frame), formats=["JPEG2000"]).size
     else:
@@ -82,12 +111,12 @@ def coarse_jpeg_2000(frame: bytes, dataset: Dataset, detail: int | None) -> NDAr
         return None
     stream: dict[str, Any] = get_j2k_parameters(frame)
     plain = dataset.SamplesPerPixel == 1 and not dataset.PixelRepresentation
-    # Padding values must be seen whole, before they are blended with their neighbours.
+    # Padding values and overlay bits must be seen whole, before they are blended with their neighbours.
     if (
         not plain
         or "PixelPaddingValue" in dataset
         or stream.get("is_signed", True)
-        or stream["precision"] > 16
+        or stream["precision"] > min(dataset.BitsStored, 16)
     ):
         return None
     image: Any = Image.open(BytesIO(frame), formats=["JPEG2000"])
@@ -104,7 +133,3 @@ def coarse_jpeg_2000(frame: bytes, dataset: Dataset, detail: int | None) -> NDAr
     coarse[:-1] += onward * (coarse[1:] - coarse[:-1])
     coarse[:, :-1] += onward * (coarse[:, 1:] - coarse[:, :-1])
     return np.asarray(coarse)
-
-
-for _syntax in DECODER_DEPENDENCIES:
-    get_decoder(_syntax).add_plugin(PLUGIN, (__name__, "decode_frame"))

@@ -15,9 +15,11 @@ from pydicom.pixels.processing import apply_color_lut
 
 from pneumokit.errors import NotAnImageError, UnreadableError
 from pneumokit.imaging import codecs
-from pneumokit.imaging.arrays import to_grey
-from pneumokit.imaging.greyscale import displayed, first_number
-from pneumokit.imaging.limits import check_bytes, check_shape
+from pneumokit.imaging.arrays import grey_in_bands, to_grey, working_bytes
+from pneumokit.imaging.bits import stored_bits
+from pneumokit.imaging.greyscale import behind_shutter, displayed, first_number
+from pneumokit.imaging.limits import check_bytes, check_shape, reserve
+from pneumokit.imaging.orientation import frontal_orientation, is_transposed, to_standard
 from pneumokit.imaging.scan import MAKER, Grey, Scan, Tags
 
 _PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
@@ -36,8 +38,20 @@ def read_dicom(dataset: Dataset, detail: int | None) -> Scan:
     if dataset.get("Manufacturer") == MAKER:
         raise NotAnImageError("one of our own results")
     width, height, frames = checked_shape(dataset)
-    pixels = _grey(stored_values(dataset, 0, frames, detail), dataset, detail)
-    return Scan(pixels, width, height, "DICOM", frames, tags_of(dataset), patient_key(dataset))
+    tags = tags_of(dataset)
+    decoded = codecs.decoding_bytes(_with_syntax(dataset))
+    with reserve(_encoded_bytes(dataset) + decoded + working_bytes(width, height, detail)):
+        pixels = _grey(stored_values(dataset, 0, frames, detail), dataset, detail)
+    if is_transposed(tags.orientation):
+        width, height = height, width
+    pixels = to_standard(pixels, tags.orientation)
+    return Scan(pixels, width, height, "DICOM", frames, tags, patient_key(dataset))
+
+
+def _encoded_bytes(dataset: Dataset) -> int:
+    """The length of pixel data that is yet to be read, where the header states it."""
+    element = dataset.get_item("PixelData", keep_deferred=True)
+    return int(getattr(element, "length", 0)) % 0xFFFFFFFF
 
 
 def checked_shape(dataset: Dataset) -> tuple[int, int, int]:
@@ -84,34 +98,42 @@ def _why_no_pixels(dataset: Dataset) -> UnreadableError:
 
 
 def stored_values(dataset: Dataset, index: int, frames: int, detail: int | None) -> NDArray[Any]:
-    """One of `checked_shape`'s frames, decoded. With `detail` it may come coarser."""
+    """One of `checked_shape`'s frames, as grey or RGB. With `detail` it may come coarser."""
     dataset = _with_syntax(dataset)
     syntax = dataset.file_meta.TransferSyntaxUID
+    if syntax in codecs.SYNTAXES:
+        frame = codecs.checked_frame(dataset, frames, index)
+        if (coarse := codecs.coarse_jpeg_2000(frame, dataset, detail)) is not None:
+            return coarse
+        return stored_bits(codecs.decode_frame(frame, dataset), dataset, compressed=True)
     try:
         decoder = get_decoder(syntax)
     except NotImplementedError as error:
         raise UnreadableError(
             f"no codec reads the transfer syntax {syntax.name}; export the image uncompressed"
         ) from error
-    plugin = ""
-    if codecs.is_available(syntax):
-        plugin = codecs.PLUGIN
-        frame = codecs.checked_frame(dataset, frames, index)
-        if (coarse := codecs.coarse_jpeg_2000(frame, dataset, detail)) is not None:
-            return coarse
-    elif decoder.is_native and "PixelData" in dataset:
+    if decoder.is_native and "PixelData" in dataset:
         bits = dataset.Rows * dataset.Columns * dataset.BitsAllocated * frames
         if 8 * len(dataset.PixelData or b"") < bits:
             raise UnreadableError("the pixel data is cut short")
-    return decoder.as_array(dataset, index=index, decoding_plugin=plugin)[0]
+    # Raw, because YBR's first channel is already the grey, and converting it takes gigabytes.
+    cells, _ = decoder.as_array(dataset, index=index, raw=True, correct_unused_bits=False)
+    if cells.ndim == 3 and dataset.PhotometricInterpretation.startswith("YBR"):
+        cells = cells[..., 0]
+    return stored_bits(cells, dataset, compressed=False)
 
 
 def _grey(stored: NDArray[Any], dataset: Dataset, detail: int | None) -> Grey:
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
-        return to_grey(apply_color_lut(stored, dataset), detail)
-    if stored.ndim == 3:
-        return to_grey(stored, detail)
-    return displayed(stored, dataset, detail).astype(np.float32, copy=False)
+        height, width = stored.shape
+        values = grey_in_bands(
+            lambda top, bottom: apply_color_lut(stored[top:bottom], dataset), width, height, detail
+        )
+    elif dataset.SamplesPerPixel > 1:
+        values = to_grey(stored, detail)
+    else:
+        values = displayed(stored, dataset, detail)
+    return behind_shutter(values, dataset)
 
 
 def tags_of(dataset: Dataset) -> Tags:
@@ -130,6 +152,7 @@ def tags_of(dataset: Dataset) -> Tags:
         scout="LOCALIZER" in text("ImageType"),
         for_processing=text("PresentationIntentType").replace("_", " ") == "FOR PROCESSING"
         or "For Processing" in uid.UID(text("SOPClassUID")).name,
+        orientation=frontal_orientation(dataset.get("PatientOrientation") or ()),
     )
 
 

@@ -1,4 +1,4 @@
-"""DICOM's grey pipeline: padding, the modality step, one VOI step, then inversion."""
+"""DICOM's grey pipeline: padding, the modality step, one VOI step, inversion and the shutter."""
 
 import math
 from contextlib import suppress
@@ -11,8 +11,15 @@ from pydicom.multival import MultiValue
 from pydicom.pixels.processing import apply_modality_lut, apply_voi
 
 from pneumokit.imaging.arrays import to_grey
+from pneumokit.imaging.borders import exposed_area
+from pneumokit.imaging.preprocessing import middle_sample
+from pneumokit.imaging.scan import Grey
+from pneumokit.imaging.shutters import shutter_opening
 
 Values = NDArray[np.float32]
+
+# The shares of the chest that a VOI step may clip. Black loses lung; white loses the abdomen first.
+_MOST_BLACK, _MOST_WHITE = 0.08, 0.15
 
 
 def displayed(stored: NDArray[Any], dataset: Dataset, detail: int | None) -> Values:
@@ -20,8 +27,29 @@ def displayed(stored: NDArray[Any], dataset: Dataset, detail: int | None) -> Val
     # The photometric tag alone decides: a presentation shape of INVERSE only restates it.
     negative = dataset.PhotometricInterpretation == "MONOCHROME1"
     values = to_grey(_black_padding(stored, dataset, negative=negative), detail)
-    values = _voi_step(modality_step(values.astype(np.float32), dataset), dataset)
-    return -values if negative else values
+    units = modality_step(values.astype(np.float32), dataset)
+    sign = np.float32(-1 if negative else 1)
+    source = holder_of(dataset, "FrameVOILUTSequence")
+    for step in (_through_table, _through_window):
+        shown = step(units, source)
+        if shown is not None and _shows_chest(shown := sign * shown, sign * units, dataset):
+            return shown
+    return sign * units
+
+
+def behind_shutter(pixels: Grey, dataset: Dataset) -> Grey:
+    """Displayed pixels, at any of `shrink_factor`'s scales, with what a shutter hides black."""
+    inside = _inside_shutter(pixels, dataset)
+    return pixels if inside is None else np.where(inside, pixels, pixels[inside].min())
+
+
+def _inside_shutter(pixels: Grey, dataset: Dataset) -> NDArray[np.bool_] | None:
+    shutter = holder_of(dataset, "FrameDisplayShutterSequence")
+    opening = shutter_opening(shutter, (dataset.Columns, dataset.Rows))
+    if opening is None:
+        return None
+    inside = np.asarray(opening.reduce(round(dataset.Columns / pixels.shape[1]))) == 255
+    return inside if inside.any() else None
 
 
 def hounsfield(stored: NDArray[Any], dataset: Dataset, frame: int) -> Values:
@@ -77,17 +105,24 @@ def _black_padding(stored: NDArray[Any], dataset: Dataset, *, negative: bool) ->
     return np.where(true, stored, stored[true].max() if highest_is_black else stored[true].min())
 
 
-def _voi_step(values: Values, dataset: Dataset) -> Values:
-    """The table, else the first window, else the values. One that shows nothing is malformed."""
-    source = holder_of(dataset, "FrameVOILUTSequence")
-    for step in (_through_table, _through_window):
-        shown = step(values, source)
-        if shown is not None and shown.min() < shown.max():
-            return shown.astype(np.float32)
-    return values
+def _shows_chest(shown: Values, values: Values, dataset: Dataset) -> bool:
+    """Whether a VOI step left the chest's greys. A stale one was set for other pixels."""
+    low, high = shown.min(), shown.max()
+    if low == high:
+        return False
+    # Nearly is enough, because a sigmoid never quite arrives.
+    near = 0.01 * (high - low)
+    black = (shown <= low + near) & (values > values.min())
+    white = (shown >= high - near) & (values < values.max())
+    if (inside := _inside_shutter(values, dataset)) is not None:
+        black, white = black & inside, white & inside
+        values = np.where(inside, values, values.min())
+    left, top, right, bottom = exposed_area(values)
+    shares = [middle_sample(end[top:bottom, left:right]).mean() for end in (black, white)]
+    return bool(shares[0] <= _MOST_BLACK and shares[1] <= _MOST_WHITE)
 
 
-def _through_table(values: Values, source: Dataset) -> NDArray[Any] | None:
+def _through_table(values: Values, source: Dataset) -> Values | None:
     if not source.get("VOILUTSequence"):
         return None
     try:
@@ -101,7 +136,9 @@ def _through_table(values: Values, source: Dataset) -> NDArray[Any] | None:
         holder.VOILUTSequence = [table]
         # It also wraps round past the table's end unless the values are clipped first.
         indexes = np.rint(values).clip(first, first + (entries or 2**16) - 1)
-        return apply_voi(indexes.astype(np.int64), holder)
+        return apply_voi(indexes.astype(np.int64), holder).astype(np.float32)
+    except MemoryError:
+        raise
     except Exception:  # A malformed table fails in many ways, and all mean the same.
         return None
 

@@ -1,5 +1,6 @@
 """JPEG, PNG, TIFF and the other ordinary picture formats."""
 
+from io import BytesIO
 from typing import IO, Any
 
 import numpy as np
@@ -7,15 +8,25 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from pneumokit.errors import UnreadableError
-from pneumokit.imaging.arrays import shrink_factor, to_grey
-from pneumokit.imaging.limits import MAX_PIXELS, check_shape
+from pneumokit.imaging import jpeg
+from pneumokit.imaging.arrays import (
+    grey_in_bands,
+    picture_grey,
+    shrink_factor,
+    to_grey,
+    working_bytes,
+)
+from pneumokit.imaging.limits import MAX_PIXELS, check_shape, reserve
+from pneumokit.imaging.orientation import is_transposed, to_standard
 from pneumokit.imaging.scan import Grey, Scan
 
 # Named, because some of Pillow's other plugins run outside programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 _DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
-_TURNS = {3: 2, 4: 2, 5: 3, 6: 3, 7: 1, 8: 1}
-_MIRRORED = (2, 4, 5, 7)
+# EXIF's orientations, in the letters of DICOM's.
+_ORIENTATIONS = {2: "RF", 3: "RH", 4: "LH", 5: "FL", 6: "FR", 7: "HR", 8: "HL"}
+# The most bytes a sample while decoding. These codecs hold whole copies of their own.
+_BYTES_A_SAMPLE = {"JPEG2000": 8, "WEBP": 6, "AVIF": 5}
 
 
 def open_picture(file: IO[bytes]) -> ImageFile.ImageFile | None:
@@ -36,31 +47,70 @@ def read_picture(image: ImageFile.ImageFile, file: IO[bytes], detail: int | None
     check_shape(width, height)
     frames = _frames(image)
     check_shape(width, height, frames)
-    if _needs_imagecodecs(image):
-        return _read_deep(image, file, detail, frames)
-    factor = shrink_factor(width, height, detail)
-    image.draft("L", (width // factor, height // factor))
+    sample = _BYTES_A_SAMPLE.get(image.format or "", 8 if image.mode in _DEEP_MODES else 3)
+    decoded = width * height * len(image.getbands()) * sample
+    with reserve(file.seek(0, 2) + decoded + working_bytes(width, height, detail)):
+        file.seek(0)
+        if image.format in ("JPEG", "MPO"):
+            return _read_jpeg(image, file.read(), detail)
+        if _needs_imagecodecs(image):
+            return _read_deep(image, file.read(), detail, frames)
+        return _read_with_pillow(image, detail, frames)
+
+
+def grey_pixels(image: Image.Image, detail: int | None) -> Grey:
+    """A decoded picture's greys, at their full depth."""
+    if image.mode in _DEEP_MODES:
+        return picture_grey(np.asarray(image), detail)
+
+    def rows(top: int, bottom: int) -> NDArray[np.uint8]:
+        whole = bottom - top == image.height
+        band = image if whole else image.crop((0, top, image.width, bottom))
+        if band.has_transparency_data:
+            black = Image.new("RGBA", band.size, "black")
+            band = Image.alpha_composite(black, band.convert("RGBA"))
+        return np.asarray(band if band.mode == "L" else band.convert("L"))
+
+    return grey_in_bands(rows, *image.size, detail)
+
+
+def _read_with_pillow(image: ImageFile.ImageFile, detail: int | None, frames: int) -> Scan:
     image.decodermaxblock = 2**22  # After each block, a thread waits for the interpreter lock.
     image.load()
-    if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
-        width, height = height, width
     # Pillow honours a TIFF's "white is zero" only up to 8 bits.
     negative = image.mode in _DEEP_MODES and getattr(image, "tag_v2", {}).get(262) == 0
     ImageOps.exif_transpose(image, in_place=True)
     pixels = grey_pixels(image, detail)
     if negative:
         pixels = -pixels.astype(np.float32)
-    return Scan(pixels, width, height, image.format or "", frames)
+    return Scan(pixels, *image.size, image.format or "", frames)
 
 
-def grey_pixels(image: Image.Image, detail: int | None) -> Grey:
-    """A decoded picture's greys, at their full depth."""
-    if image.mode in _DEEP_MODES:
-        return to_grey(np.asarray(image), detail)
-    if image.has_transparency_data:
-        black = Image.new("RGBA", image.size, "black")
-        image = Image.alpha_composite(black, image.convert("RGBA"))
-    return to_grey(np.asarray(image if image.mode == "L" else image.convert("L")), detail)
+def _read_jpeg(image: Image.Image, stream: bytes, detail: int | None) -> Scan:
+    width, height = image.size
+    factor = min(shrink_factor(width, height, detail), 8)
+
+    def lenient(stream: bytes) -> Grey:
+        with Image.open(BytesIO(stream), formats=["JPEG"]) as again:
+            again.draft("L", (width // factor, height // factor))
+            return grey_pixels(again, None)
+
+    pixels: Grey | None = None
+    if image.mode != "CMYK":
+        pixels = jpeg.strict_grey(stream, -(-width // factor), -(-height // factor))
+    if pixels is None:
+        pixels = lenient(stream)
+        jpeg.check_whole(stream, pixels, lenient)
+    orientation = _orientation(image)
+    if is_transposed(orientation):
+        width, height = height, width
+    grey = to_grey(to_standard(pixels, orientation), detail)
+    return Scan(grey, width, height, image.format or "")
+
+
+def _orientation(image: Image.Image) -> str:
+    # The base class's method, because the PNG plugin's decodes the whole image first.
+    return _ORIENTATIONS.get(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1), "")
 
 
 def _frames(image: Image.Image) -> int:
@@ -81,16 +131,13 @@ def _needs_imagecodecs(image: Image.Image) -> bool:
     return deep and (image.format == "PNG" or colour_tiff)
 
 
-def _read_deep(image: Image.Image, file: IO[bytes], detail: int | None, frames: int) -> Scan:
+def _read_deep(image: Image.Image, content: bytes, detail: int | None, frames: int) -> Scan:
     import imagecodecs
 
-    # The base class's method, because the PNG plugin's decodes the whole image first.
-    orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-    file.seek(0)
     decode = imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode
-    array: NDArray[Any] = decode(file.read())
+    array: NDArray[Any] = decode(content)
     if array.ndim == 3 and array.shape[0] <= 4 < array.shape[2]:
         array = np.moveaxis(array, 0, 2)
-    array = np.rot90(array, _TURNS.get(orientation, 0))
-    array = array[:, ::-1] if orientation in _MIRRORED else array
-    return Scan(to_grey(array, detail), array.shape[1], array.shape[0], image.format or "", frames)
+    array = to_standard(array, _orientation(image))
+    height, width = array.shape[:2]
+    return Scan(picture_grey(array, detail), width, height, image.format or "", frames)

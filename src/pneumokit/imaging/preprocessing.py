@@ -1,6 +1,7 @@
 """The one path from a scan to a network's input, shared by training and prediction."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,13 +46,17 @@ def prepare(scan: Scan, size: int) -> Film:
 
 def grey_range(pixels: Grey) -> tuple[float, float]:
     """The darkest and lightest greys of the middle of the image, where labels and air are not."""
+    values = np.sort(middle_sample(pixels).astype(np.float32), axis=None)
+    tail = len(values) // 100
+    return float(values[tail]), float(values[-1 - tail])
+
+
+def middle_sample(pixels: NDArray[Any]) -> NDArray[Any]:
+    """A grid of about 75 pixels a side, or more, from all but the outer eighths."""
     rows, columns = pixels.shape
     step = max(1, min(rows, columns) // 100)
     down, across = rows // 8, columns // 8
-    middle = pixels[down : rows - down : step, across : columns - across : step]
-    values = np.sort(middle.astype(np.float32), axis=None)
-    tail = len(values) // 100
-    return float(values[tail]), float(values[-1 - tail])
+    return pixels[down : rows - down : step, across : columns - across : step]
 
 
 def stretch(pixels: Grey, low: float, high: float) -> NDArray[np.uint8]:

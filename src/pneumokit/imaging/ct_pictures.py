@@ -1,0 +1,32 @@
+"""CT slices that were saved as deep pictures, with their stored values and no header."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pneumokit.imaging.scan import Scan
+
+# What water is stored as: by itself, by most scanners, and by DeepLesion's PNG files.
+_WATER = (0, 1024, 32768)
+
+
+def as_hounsfield(array: NDArray[Any]) -> NDArray[np.float32] | None:
+    """The Hounsfield units of a picture that has a CT slice's peaks of air and soft tissue."""
+    if array.ndim != 2 or array.itemsize == 1 or max(array.shape) > 2048:
+        return None
+    step = 1 + min(array.shape) // 64
+    for water in _WATER:
+        sample = array[::step, ::step].astype(np.float32) - water
+        counts, _ = np.histogram(sample, (-1100, -700, -200, 150, 600, np.inf))
+        air, between, tissue, bone, dense = counts / sample.size
+        # A radiograph's greys are spread, and leave no such valley.
+        if min(air, tissue) > max(0.1, 1.5 * between, bone) and dense < 0.03:
+            return np.nan_to_num(array.astype(np.float32) - water, nan=-1000)
+    return None
+
+
+def is_unwindowed(scan: Scan) -> bool:
+    """Whether a picture is deeper than 8 bits, without the white that a lung window leaves."""
+    low, high = float(scan.pixels.min()), float(scan.pixels.max())
+    return high - low > 256 and bool(np.mean(scan.pixels >= high - (high - low) / 256) < 0.005)
