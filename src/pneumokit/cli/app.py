@@ -3,9 +3,11 @@
 import logging
 import sys
 import warnings
-from typing import Annotated
+from collections import Counter
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from pneumokit.cli import (
     audit,
@@ -31,6 +33,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+class _StrictCommand(TyperCommand):
+    """Refuses two values for an option that takes one, where the last would silently win."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        occurrences: list[Any] = self.make_parser(ctx).parse_args(list(args))[2]
+        for option, count in Counter(occurrences).items():
+            if count > 1 and not (option.multiple or option.is_flag):
+                raise UsageError(f"{option.opts[0]} takes one value, but was given {count} times.")
+        return super().parse_args(ctx, args)
+
+
 for command in (
     demo.demo,
     predict.predict,
@@ -45,7 +60,7 @@ for command in (
     serve.serve,
     pacs.pacs,
 ):
-    app.command()(command)
+    app.command(cls=_StrictCommand)(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -69,19 +69,22 @@ def label_options(label_map: LabelMap, columns: Columns, positive: Positive) -> 
 
 def typed_settings(given: Settings) -> dict[str, Any]:
     """Each value as TOML reads it, or else as plain text."""
-    settings: dict[str, Any] = pairs("--set", given)
+    settings: dict[str, Any] = {}
+    for item in given or []:  # As layers: each goes on top of the recipe and those before it.
+        settings |= pairs("--set", [item])
     for key, text in settings.items():
-        with suppress(tomllib.TOMLDecodeError):
+        with suppress(ValueError, RecursionError):
             settings[key] = tomllib.loads(f"value = {text}")["value"]
     return settings
 
 
 def pairs(option: str, given: list[str] | None) -> dict[str, str]:
     """Each `KEY=VALUE` of a repeated option."""
-    parsed = {}
+    parsed: dict[str, str] = {}
     for item in given or []:
         key, equals, value = item.partition("=")
         if not (equals and key.strip()):
             raise UsageError(f"{option} takes two parts joined by =, not {item!r}.")
-        parsed[key.strip()] = value.strip()
+        if parsed.setdefault(key.strip(), value.strip()) != value.strip():
+            raise UsageError(f"{option} gives two values for {key.strip()!r}. Keep one.")
     return parsed
