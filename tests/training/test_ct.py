@@ -86,7 +86,7 @@ def test_fusion_beats_either_modality_where_each_holds_half_the_answer(halves, t
     assert rows["pairs, both"]["value"] >= 0.9
     for alone in ("pairs, X-ray alone", "pairs, CT alone"):
         assert 0.35 <= rows[alone]["value"] <= rows[alone]["high"] < rows["pairs, both"]["low"]
-    assert rows["CT by the X-ray encoder"]["value"] < rows["CT"]["high"]
+    assert rows["CT by the X-ray encoder"]["high"] < rows["CT"]["low"]
     assert "X-ray and CT" in halves.report.read_text()
 
     model = pneumokit.load_model(halves.model)
@@ -110,3 +110,8 @@ def test_patients_with_conflicting_labels_are_in_no_pair():
     listed += [("b", "2", "CT"), ("a", "", "X-ray"), ("a", "", "CT")]
     cases = [Case(Path(), label, patient, modality=kind) for label, patient, kind in listed]
     assert patient_pairs(cases) == ([(0, 1), (0, 2)], 1)
+
+
+def test_epochs_are_judged_by_series_and_not_by_slice(ct_run):
+    """Only a third of an ill series' slices show anything, so by slice the AUC could not be 1."""
+    assert ct_run.metrics["history"][-1]["validation_auc"] == ct_run.metrics["auc"]["value"] == 1

@@ -90,7 +90,8 @@ def test_the_classifier_makes_up_for_the_vote_only_in_a_data_set_short_of_boxes(
     network = Network(recipe, 2, lesion_map=True, pretrained=False).eval()
 
     def losses_of_the_clear_films():
-        return [objective.loss(network, np.array([place]))[0].item() for place in (0, 2)]
+        batches = examples.batches(np.array([[0], [2]]), torch.device("cpu"))
+        return [objective.loss(network, batch)[0].item() for batch in batches]
 
     before = losses_of_the_clear_films()
     network.lesions[-1].bias.data += 1

@@ -5,9 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import assume, example, given
+from hypothesis import strategies as st
 from making import spotted_table, texture
 
 import pneumokit
+from pneumokit.cli.options import typed_settings
 from pneumokit.errors import UsageError
 from pneumokit.training.networks.network import Network
 from pneumokit.training.recipe_files import load_recipe, recipe_names, recipe_text
@@ -88,3 +91,25 @@ def test_a_recipe_file_builds_on_its_base(tmp_path):
     recipe, gate = load_recipe(tmp_path / "mine.toml", {"pretrained": "False"}), load_recipe("gate")
     assert (recipe.epochs, recipe.pretrained, recipe.backbone) == (2, False, gate.backbone)
     assert recipe.augment == replace(gate.augment, flip=0)
+
+
+ODD_VALUES = ["nan", "-1", "[]", "[2, 1]", "{a = 1}", "1979-05-27", '"."', '"mine.toml"', "true"]
+ODD_VALUES += ["9" * 5000, "[" * 600 + "]" * 600, f'"{"a" * 5000}"', '"\\u0000"']
+
+
+@given(
+    st.sampled_from(["base", "epochs", "augment", "augment.zoom", "head"]),
+    st.sampled_from(ODD_VALUES),
+)
+@example("base", f'"{"a" * 5000}"')
+@example("head", "[" * 600 + "]" * 600)
+@example("epochs", "9" * 5000)
+@example("augment.zoom", "[2, 1]")
+def test_an_odd_value_in_a_file_or_an_option_gets_a_message(tmp_path_factory, key, value):
+    assume((key, value) != ("epochs", "true"))
+    file = tmp_path_factory.mktemp("odd") / "mine.toml"
+    file.write_text(f"{key} = {value}")
+    with pytest.raises(UsageError):
+        load_recipe(file)
+    with pytest.raises(UsageError):
+        load_recipe("default", typed_settings([f"{key}={value}"]))

@@ -38,6 +38,11 @@ class Augment(_Checked):
     text: float = _within(0, 1)
     graft: float = _within(0, 1)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.zoom[0] > self.zoom[1]:
+            raise UsageError(f"augment.zoom is {list(self.zoom)}; give the least first.")
+
 
 @dataclass(frozen=True)
 class Cascade(_Checked):

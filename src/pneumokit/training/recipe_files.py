@@ -22,7 +22,7 @@ def recipe_path(recipe: str | os.PathLike[str]) -> Path:
     """The file that a name or a path means."""
     if recipe in recipe_names():
         return _FOLDER / f"{recipe}.toml"
-    if not Path(recipe).is_file():
+    if not os.path.isfile(recipe):  # noqa: PTH113 (Path.is_file raises on an overlong name)
         raise UsageError(
             f"There is no recipe {str(recipe)!r}. {suggestion(str(recipe), recipe_names())}"
         )
@@ -36,7 +36,7 @@ def read_settings(recipe: str | os.PathLike[str], _seen: tuple[Path, ...] = ()) 
         raise UsageError(f"The recipe {path} is its own base.")
     try:
         own = _flat(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"The recipe {path} is not valid TOML in UTF-8: {error}") from error
     if path == recipe_path("default").resolve():
         return own

@@ -13,7 +13,7 @@ import tomli_w
 from filelock import FileLock, Timeout
 
 from pneumokit.errors import UsageError
-from pneumokit.outputs import replacing, write_json
+from pneumokit.outputs import make_private_folder, replacing, write_json
 from pneumokit.training import team
 from pneumokit.training.recipe import Recipe
 
@@ -94,7 +94,7 @@ class RunFolder:
         self.update(format_version=FORMAT_VERSION, run_id=uuid.uuid4().hex, finished=False)
         with replacing(self.recipe) as draft:
             draft.write_text(tomli_w.dumps(asdict(recipe)), encoding="utf-8")
-        self.work.mkdir(exist_ok=True)
+        make_private_folder(self.work)
 
     def update(self, **entries: Any) -> None:
         """Add to the record."""

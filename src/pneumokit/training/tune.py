@@ -26,7 +26,7 @@ with needs_extra("train"):
     import torch
     from filelock import FileLock, Timeout
     from optuna.storages import JournalStorage
-    from optuna.storages.journal import JournalFileBackend
+    from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
     from optuna.trial import TrialState
     from safetensors.torch import load_file
 
@@ -132,8 +132,10 @@ def _settle_plan(folder: Path, recipe: Recipe, search: Mapping[str, str]) -> Non
 
 def _study(folder: Path, recipe: Recipe) -> optuna.Study:
     """The study as it stands. A running trial whose worker has died is queued again."""
+    journal = str(folder / "study.log")
     study = optuna.create_study(
-        storage=JournalStorage(JournalFileBackend(str(folder / "study.log"))),
+        # The default lock is a symbolic link, which Windows allows only to administrators.
+        storage=JournalStorage(JournalFileBackend(journal, JournalFileOpenLock(journal))),
         study_name="pneumokit",
         pruner=optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=recipe.epochs // 3),
         load_if_exists=True,

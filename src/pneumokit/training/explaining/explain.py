@@ -21,6 +21,7 @@ from pneumokit.imaging.sniffing import may_be_ct
 from pneumokit.inference.model import load_model
 from pneumokit.inference.overlay import picture_path, write_png
 from pneumokit.inference.prediction import Prediction
+from pneumokit.outputs import make_private_folder
 from pneumokit.training.recipe_files import load_recipe
 
 with needs_extra("train"):
@@ -121,7 +122,7 @@ def explain(
         raise UsageError(f"{run} is not the folder of a finished training run.")
     explainer = Explainer(folder, epochs or (None if grid else [FINAL]))
     wanted = _named(classes or (["all"] if grid else []), explainer.model.classes)
-    Path(out).mkdir(parents=True, exist_ok=True)
+    make_private_folder(Path(out))
     predictions = explainer.model.stream([os.fspath(path) for path in as_paths(paths)], force=force)
     draw = _grids if grid else _triples
     return list(draw(explainer, iter(predictions), wanted, Path(out)))

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from pneumokit.errors import PneumokitError
 from pneumokit.inference.model_file import open_session
-from pneumokit.training.networks.network import Network, pooled
+from pneumokit.training.networks.network import Network
+from pneumokit.training.networks.pooling import pool_to_grid
 
 _GRID_SIDE = 4
 _TOLERANCE = 1e-3
@@ -30,7 +31,7 @@ class _WithGrid(nn.Module):
     def forward(self, films: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         features = self.network.features(films)
         side = min(_GRID_SIDE, *(found.shape[2] for found in features))
-        grids = [pooled(found, side).unflatten(1, (found.shape[1], -1)) for found in features]
+        grids = [pool_to_grid(found, side).flatten(2) for found in features]
         grid = torch.cat(grids, dim=1).transpose(1, 2)
         length = (grid.mean(dim=1).square().sum(dim=1) + 1e-12).sqrt()
         return *self.network.answer(features), grid / length[:, None, None]

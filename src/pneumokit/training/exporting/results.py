@@ -104,7 +104,7 @@ def _exported(
         network.load_state_dict(load_file(path))
         validation = prepared.examples(prepared.keys("val", modality))
         picks = np.linspace(0, len(validation) - 1, _FILMS_TO_CHECK).astype(np.intp)
-        films = validation.batch(picks, torch.device("cpu"))[0]
+        films = next(validation.batches([picks], torch.device("cpu"))).films
         graphs[modality] = export(network, films, with_grid=recipe.cascade.layers > 0)
     return graphs
 

@@ -12,6 +12,7 @@ from pneumokit.datasets.cases import Case
 from pneumokit.errors import UnreadableError
 from pneumokit.imaging.preprocessing import detail_for, prepare
 from pneumokit.imaging.reader import read_scan
+from pneumokit.outputs import make_private_folder
 from pneumokit.parallel import in_order
 from pneumokit.progress import track
 
@@ -34,7 +35,7 @@ def top_up(cases: Sequence[Case], folder: Path, seed: int) -> list[Case]:
             film = prepare(read_scan(source.path, detail=detail_for(_SIZE)), _SIZE)
         except UnreadableError:  # The source itself is reported.
             return None
-        folder.mkdir(exist_ok=True)
+        make_private_folder(folder)
         altered(Image.fromarray(film.pixels), np.random.default_rng([seed, number])).save(
             path, compress_level=1
         )

@@ -27,6 +27,11 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def memory_format(device: torch.device) -> torch.memory_format:
+    """Channels-last is faster, but gives batch normalisation wrong gradients on Apple silicon."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Whether mixed precision helps. Emulated, it is slower than full precision."""
     if device.type == "cuda":

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pneumokit.errors import DivergedError
 from pneumokit.inference.model_file import Logits
 from pneumokit.progress import log, track
 from pneumokit.training import team
@@ -17,7 +16,7 @@ from pneumokit.training.films.examples import Examples
 from pneumokit.training.fitting.idle_taps import guard_idle_taps
 from pneumokit.training.fitting.judging import validation_figures
 from pneumokit.training.fitting.objective import Objective
-from pneumokit.training.fitting.passes import DIVERGED, network_logits
+from pneumokit.training.fitting.passes import network_logits
 from pneumokit.training.fitting.sampling import draw, film_shares
 from pneumokit.training.fitting.schedule import (
     epochs_since_best,
@@ -66,22 +65,29 @@ def fit(
         seeds = random.integers(2**62, size=steps)
         remaining = range(state.step - epoch * steps, steps)
         state.network.freeze(1 if epoch < recipe.frozen_epochs else recipe.freeze)
-        for step in track(remaining, f"Epoch {epoch + 1} of {recipe.epochs}", len(remaining)):
+        picks = batches.reshape(steps, -1)[remaining.start :, team.rank() :: team.size()]
+        loaded = track(
+            training.batches(picks, state.device),
+            f"Epoch {epoch + 1} of {recipe.epochs}",
+            len(picks),
+        )
+        for batch, step in zip(loaded, remaining, strict=True):
             torch.manual_seed(int(seeds[step]) + team.rank())
             state.set_rate(
                 learning_rate(recipe, state.history, (state.step + 0.5) / (steps * recipe.epochs))
             )
-            picks = batches[step * batch_size : (step + 1) * batch_size][team.rank() :: team.size()]
-            _take_step(state, recipe, *objective.loss(state.network, picks))
+            _take_step(state, recipe, *objective.loss(state.network, batch))
             if time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
                 state.save(run.checkpoint)
                 saved = time.monotonic()
-        figures: dict[str, Any] = {name: total / steps for name, total in state.totals.items()}
+        figures: dict[str, Any] = {
+            name: total / steps for name, total in state.read_totals().items()
+        }
         # Each process's batch normalisation has seen only its own share of the films.
         for own in dict.fromkeys((state.network, state.average)):
             team.average(buffer for buffer in own.buffers() if buffer.is_floating_point())
         logits = network_logits(state.average, validation, recipe.batch_size)
-        figures |= validation_figures(logits, validation.truth)
+        figures |= validation_figures(*validation.by_case(logits))
         _end_epoch(state, recipe, run, figures, time.monotonic() - started)
         if after_epoch:
             after_epoch(logits)
@@ -92,10 +98,7 @@ def fit(
 def _take_step(state: State, recipe: Recipe, loss: Tensor, figures: Tensor) -> None:
     loss.backward()
     team.average([figures, *(w.grad for w in state.network.parameters() if w.grad is not None)])
-    for name, value in zip(state.totals, figures.tolist(), strict=True):
-        state.totals[name] += value
-    if not math.isfinite(state.totals["training_loss"]):
-        raise DivergedError(DIVERGED)
+    state.totals += figures
     state.optimiser.step()
     state.optimiser.zero_grad()
     state.step += 1
@@ -107,7 +110,7 @@ def _end_epoch(
 ) -> None:
     epoch = len(state.history) + 1
     state.history.append({"epoch": epoch, **figures, "seconds": seconds})
-    state.totals = dict.fromkeys(state.totals, 0.0)
+    state.totals.zero_()
     # Before the checkpoint, so that a kill between them only repeats the epoch.
     if epoch in snapshot_epochs(recipe):
         save_tensors(run.snapshot(epoch), state.average.state_dict())

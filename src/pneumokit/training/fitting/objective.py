@@ -2,11 +2,10 @@
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from pneumokit.datasets.labels import has_negative_class
-from pneumokit.training.films.examples import Examples
+from pneumokit.training.films.examples import Batch, Examples
 from pneumokit.training.fitting.augmentation import augment
 from pneumokit.training.fitting.grafting import graft
 from pneumokit.training.fitting.losses import class_loss, class_weights, imitation_loss
@@ -35,12 +34,13 @@ class Objective:
         self._grafted = recipe.augment.graft * has_negative_class(training.classes)
         self._marks = np.stack([training.boxed, short_of_boxes(training)])
 
-    def loss(self, network: Network, picks: NDArray[np.intp]) -> tuple[Tensor, Tensor]:
+    def loss(self, network: Network, batch: Batch) -> tuple[Tensor, Tensor]:
         """The whole loss on these films, altered; and the labels' loss and accuracy, (2,)."""
-        films, masks, truth = self._training.batch(picks, self._device)
+        picks, films, masks, truth = batch
         films = graft(films, masks, self._training, picks, self._grafted)
         films, masks = augment(films / 255, masks, self._recipe.augment)
-        boxed, untaught = torch.from_numpy(self._marks[:, picks]).to(self._device)
+        marks = torch.from_numpy(self._marks[:, picks])
+        boxed, untaught = marks.to(self._device, non_blocking=films.is_cuda)
         answer = forward_pass(network, films * 255)
         # The map's level is arbitrary where boxes have not taught it, so the classifier makes up.
         logits = torch.where(untaught[:, None], answer.logits, answer.own)

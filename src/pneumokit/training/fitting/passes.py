@@ -12,7 +12,7 @@ from pneumokit.inference.model_file import Logits
 from pneumokit.training import team
 from pneumokit.training.films.examples import Examples
 from pneumokit.training.fitting.depthwise import quick_depthwise
-from pneumokit.training.fitting.device import has_fast_bfloat16
+from pneumokit.training.fitting.device import has_fast_bfloat16, memory_format
 from pneumokit.training.networks.lesion_map import with_vote
 from pneumokit.training.networks.network import Network
 
@@ -33,7 +33,7 @@ def forward_pass(network: Network, films: Tensor) -> Pass:
     mixed = has_fast_bfloat16(device)
     quicker = quick_depthwise(network) if mixed and device.type == "cpu" else nullcontext()
     with torch.autocast(device.type, torch.bfloat16, enabled=mixed), quicker:
-        features = network.features(films.contiguous(memory_format=torch.channels_last))
+        features = network.features(films.contiguous(memory_format=memory_format(device)))
         own = network.classify(features)[0].float()
         if network.lesions is None:
             return Pass(own, own, None)
@@ -46,8 +46,9 @@ def network_logits(network: Network, examples: Examples, batch_size: int) -> Log
     """The logits of each film as it is, (films, classes)."""
     device = network.eval().classifier.weight.device
     logits = torch.zeros(len(examples), len(examples.classes))
-    for picks in islice(examples.in_turn(batch_size), team.rank(), None, team.size()):
-        logits[picks] = forward_pass(network, examples.batch(picks, device)[0]).logits.cpu()
+    own = islice(examples.in_turn(batch_size), team.rank(), None, team.size())
+    for batch in examples.batches(own, device):
+        logits[batch.picks] = forward_pass(network, batch.films).logits.cpu()
     team.add_up(logits)
     if not logits.isfinite().all():
         raise DivergedError(DIVERGED)

@@ -2,7 +2,7 @@
 
 import torch
 
-from pneumokit.training.fitting.device import choose_device
+from pneumokit.training.fitting.device import choose_device, memory_format
 from pneumokit.training.networks.network import Network
 from pneumokit.training.recipe import Recipe
 
@@ -12,4 +12,5 @@ def starting_network(recipe: Recipe, classes: int, *, lesion_map: bool, fetch: b
     torch.manual_seed(recipe.seed)
     pretrained = recipe.pretrained and fetch
     network = Network(recipe, classes, lesion_map=lesion_map, pretrained=pretrained)
-    return network.to(choose_device(recipe.device)).to(memory_format=torch.channels_last)
+    device = choose_device(recipe.device)
+    return network.to(device).to(memory_format=memory_format(device))

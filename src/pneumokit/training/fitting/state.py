@@ -7,13 +7,17 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save_file
 from torch import Tensor
 
+from pneumokit.errors import DivergedError
 from pneumokit.outputs import replacing
 from pneumokit.training import team
+from pneumokit.training.fitting.passes import DIVERGED
 from pneumokit.training.networks.network import Network
 from pneumokit.training.recipe import Recipe
+
+_TOTALS = ("training_loss", "training_accuracy")
 
 
 class State:
@@ -25,8 +29,14 @@ class State:
         self.average = deepcopy(network).requires_grad_(False) if recipe.averaging else network
         self.optimiser = _optimiser(network, recipe)
         self.step = 0
-        self.totals = {"training_loss": 0.0, "training_accuracy": 0.0}
+        self.totals = torch.zeros(len(_TOTALS), device=self.device)
         self.history: list[dict[str, float]] = []
+
+    def read_totals(self) -> dict[str, float]:
+        """The epoch's sums so far. Reading waits for the device, so it is not done every step."""
+        if not self.totals.isfinite().all():
+            raise DivergedError(DIVERGED)
+        return dict(zip(_TOTALS, self.totals.tolist(), strict=True))
 
     def set_rate(self, rate: float) -> None:
         """Set the learning rate, of which the backbone may take only a share."""
@@ -51,13 +61,14 @@ class State:
             tensors |= {f"average/{k}": v for k, v in self.average.state_dict().items()}
         for index, moments in self.optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser/{index}/{k}": v for k, v in moments.items()}
-        progress = json.dumps([self.step, self.totals, self.history])
+        progress = json.dumps([self.step, self.read_totals(), self.history])
         save_tensors(path, tensors, {"progress": progress})
 
     def restore(self, path: Path) -> None:
         """Continue from a checkpoint."""
         parts: dict[str, dict[str, Tensor]] = {}
-        for key, tensor in load_file(path).items():
+        # Read, not mapped: Windows cannot replace a file while any tensor still maps it.
+        for key, tensor in load(path.read_bytes()).items():
             owner, _, name = key.rpartition("/")
             parts.setdefault(owner, {})[name] = tensor
         self.network.load_state_dict(parts.pop("network"))
@@ -74,7 +85,8 @@ class State:
             }
         self.optimiser.load_state_dict(stored)
         with safe_open(path, "pt") as file:
-            self.step, self.totals, self.history = json.loads(file.metadata()["progress"])
+            self.step, totals, self.history = json.loads(file.metadata()["progress"])
+        self.totals = self.totals.new_tensor([totals[name] for name in _TOTALS])
 
 
 def _optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer:

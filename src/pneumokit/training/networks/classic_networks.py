@@ -3,6 +3,8 @@
 from torch import Tensor, nn
 from torchvision import models
 
+from pneumokit.training.networks.pooling import pool_to_grid
+
 
 class AlexNet(models.AlexNet):  # type: ignore[misc]
     """AlexNet up to its last dense layer."""
@@ -39,7 +41,7 @@ class GoogLeNet(models.GoogLeNet):  # type: ignore[misc]
         for name, layer in self.named_children():
             features = layer(features)
             if self.training and name in side_heads:
-                self.auxiliary.append(side_heads[name](features))
+                self.auxiliary.append(side_heads[name](pool_to_grid(features, 4)))
             if name == "inception5b":
                 break
         return features

@@ -11,6 +11,7 @@ from pneumokit.errors import UsageError
 from pneumokit.training.networks.backbones import build_backbone, feature_map, take_dense_layers
 from pneumokit.training.networks.heads import HEADS
 from pneumokit.training.networks.lesion_map import lesion_head, with_vote
+from pneumokit.training.networks.pooling import pool_to_grid
 from pneumokit.training.networks.small_networks import SmallNetwork
 from pneumokit.training.recipe import Recipe
 
@@ -71,7 +72,10 @@ class Network(nn.Module):
 
     def classify(self, features: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """The classifier's own logits, and each dense layer's output."""
-        means = [pooled(found, side) for found, side in zip(features, self.grids, strict=True)]
+        means = [
+            pool_to_grid(found, side).flatten(1)
+            for found, side in zip(features, self.grids, strict=True)
+        ]
         values, outputs = self.feature_dropout(torch.cat(means, dim=1)), []
         for layer in self.hidden:
             outputs.append(layer(values).relu())
@@ -136,6 +140,8 @@ class Network(nn.Module):
             known.get("std", IMAGENET_DEFAULT_STD),
         )
         colours = [(films / 255 - m) / s for m, s in zip(mean, spread, strict=True)]
+        if films.is_mps:  # See `memory_format`.
+            return torch.cat(colours, dim=1)
         # Joined on the last axis, which leaves the channels last in memory.
         return torch.stack([colour[:, 0] for colour in colours], dim=3).permute(0, 3, 1, 2)
 
@@ -147,19 +153,6 @@ class Network(nn.Module):
             raise UsageError(
                 f"{recipe.backbone} does not take an image_size of {recipe.image_size}: {error}"
             ) from error
-
-
-def pooled(features: Tensor, side: int) -> Tensor:
-    """Adaptive average pooling, flattened. As matrices, because ONNX has it for no uneven grid."""
-    if side == 1:
-        return features.mean(dim=(2, 3))
-    if side != (length := features.shape[2]):
-        cells = [range(i * length // side, -(-(i + 1) * length // side)) for i in range(side)]
-        mixing = features.new_tensor(
-            [[(j in cell) / len(cell) for j in range(length)] for cell in cells]
-        )
-        features = mixing @ features @ mixing.T
-    return features.flatten(1)
 
 
 def _for_each_class(values: Tensor) -> Tensor:
