@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 import ssl
 import zipfile
@@ -24,6 +25,8 @@ def serving(folder, *options, scheme="http", **client):
         address = f"{scheme}://127.0.0.1:{server.port}"
         with httpx.Client(base_url=address, trust_env=False, timeout=60, **client) as api:
             api.server = server
+            if link := re.search(rf"{address}/#token=(\S+)", (folder / "log").read_text()):
+                api.headers["Authorization"] = f"Bearer {link[1]}"
             yield api
 
 
@@ -96,6 +99,25 @@ def test_an_overloaded_server_answers_503_and_recovers(api, count, length):
     until(lambda: status() == 200)
 
 
+def test_by_default_stored_answers_need_the_printed_token_and_scoring_does_not(api):
+    files = parts(SAMPLES / "RG1_UNCR.dcm")
+    entry = api.post("/api/feedback?label=pneumonia", files=files).json()
+    for headers in ({}, {"Authorization": "Bearer None"}):
+        with httpx.Client(base_url=api.base_url, trust_env=False, headers=headers) as other:
+            refused = [
+                other.get("/api/feedback"),
+                other.get("/api/feedback/export"),
+                other.delete("/api/feedback/all"),
+                other.delete(f"/api/feedback/{entry['id']}"),
+                other.post("/api/feedback?label=no pneumonia", files={"file": b"x"}),
+            ]
+            assert {response.status_code for response in refused} == {401}
+            assert other.post("/api/predict", files=files).json()["status"] == "assessed"
+            assert other.post("/api/view", files=files).json()["feedback"] is None
+    assert api.post("/api/view", files=files).json()["feedback"] == entry
+    assert Access().link_token != Access().link_token
+
+
 def test_beyond_loopback_it_needs_a_token():
     for token in (None, "short"):
         with pytest.raises(pneumokit.PneumokitError, match="token"):
@@ -118,6 +140,8 @@ def test_https_with_a_token(tmp_path):
             401,
             200,
         ]
+        assert api.post("/api/predict", files={"file": b"x"}).status_code == 401
+    assert TOKEN not in (tmp_path / "log").read_text()
 
 
 def test_feedback_survives_a_kill_exports_without_identity_and_can_be_erased(bundled, tmp_path):

@@ -17,7 +17,9 @@ def serve(
     token: Annotated[
         str | None,
         Option(
-            envvar="PNEUMOKIT_TOKEN", help="A secret of 16 characters or more that callers send."
+            envvar="PNEUMOKIT_TOKEN",
+            help="A secret of 16 characters or more that every call needs. Without one, only "
+            "feedback needs a token, which is in the printed link.",
         ),
     ] = None,
     name: Annotated[

@@ -1,11 +1,12 @@
 """The web API, and the page that uses it. Uploads are held only while their request lasts."""
 
 import asyncio
+import mimetypes
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any, Literal
 
 from fastapi import FastAPI, HTTPException, Request
@@ -13,18 +14,22 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel
 
+from pneumokit.clinic.storage import UnwritableError
 from pneumokit.clinic.web.display import DETAIL, frames_of
 from pneumokit.clinic.web.feedback import Feedback
 from pneumokit.clinic.web.form import FILES_FORM, read_uploads
 from pneumokit.clinic.web.guard import Access, Guard
 from pneumokit.clinic.web.uploads import Item, items_of
 from pneumokit.datasets.labels import has_normal_class
+from pneumokit.imaging.limits import MAX_FRAMES
 from pneumokit.imaging.preprocessing import prepare
 from pneumokit.imaging.reader import read_scan
 from pneumokit.imaging.sniffing import is_series
 from pneumokit.inference.model import Model
-from pneumokit.inference.prediction import NOTICE
+from pneumokit.inference.prediction import notice
 from pneumokit.parallel import usable_cores
+
+_MEDIA_TYPES = {".css": "text/css", ".html": "text/html", ".js": "text/javascript"}
 
 
 class Result(BaseModel):
@@ -38,6 +43,7 @@ class Result(BaseModel):
     peak: tuple[int, int] | None
     reason: str | None
     slices: list[dict[str, Any]] | None = None
+    overridden: str | None = None
 
 
 def make_app(model: Model, feedback: Feedback, access: Access) -> FastAPI:
@@ -45,12 +51,16 @@ def make_app(model: Model, feedback: Feedback, access: Access) -> FastAPI:
     app = FastAPI(
         title="pneumokit",
         version=version("pneumokit"),
-        description=NOTICE,
+        description=notice(model.classes),
         docs_url=None,
         redoc_url=None,
     )
     app.add_middleware(Guard, access=access)
     workers = ThreadPoolExecutor(usable_cores())
+
+    @app.exception_handler(UnwritableError)
+    async def not_stored(request: Request, error: UnwritableError) -> JSONResponse:
+        return JSONResponse({"detail": str(error)}, 507)
 
     async def on_items(request: Request, work: Callable[[list[Item]], Any]) -> JSONResponse:
         uploads = await read_uploads(request)
@@ -66,28 +76,32 @@ def make_app(model: Model, feedback: Feedback, access: Access) -> FastAPI:
     async def batch(request: Request, defer_ct: bool = False) -> JSONResponse:
         """Score any files. Each result has the places of its `files`; stray documents have none.
 
-        With `defer_ct`, CT slices get only their `series`, to be sent again together.
+        With `defer_ct`, CT slices get only their `series` and `study`, and a study's are to be sent
+        again together. Where one archive gives several results, each has an `item` number.
         """
         return await on_items(
             request, lambda items: list(_results(model, items, defer_ct=defer_ct))
         )
 
     @app.post("/api/view", openapi_extra=FILES_FORM)
-    async def view(request: Request) -> JSONResponse:
-        """One film's or series' pixels and heat maps, and any feedback on it."""
-        return await on_items(request, lambda items: _view(model, feedback, _only(items)))
+    async def view(request: Request, item: int | None = None) -> JSONResponse:
+        """One film's or series' pixels and heat maps and, with the token, any feedback on it."""
+        stored = feedback if access.is_signed_in(request.headers) else None
+        return await on_items(request, lambda items: _view(model, stored, _only(items, item)))
 
     @app.post("/api/feedback", openapi_extra=FILES_FORM)
-    async def give_feedback(request: Request, label: str) -> JSONResponse:
+    async def give_feedback(request: Request, label: str, item: int | None = None) -> JSONResponse:
         """Keep a reader's `label` for an assessed film or series, with its pixels."""
         if label not in model.classes:
             raise HTTPException(422, f"The label must be one of: {', '.join(model.classes)}.")
-        return await on_items(request, lambda items: _keep(model, feedback, _only(items), label))
+        return await on_items(
+            request, lambda items: _keep(model, feedback, _only(items, item), label)
+        )
 
     _add_records(app, feedback)
 
     @app.get("/api/model")
-    async def about() -> dict[str, Any]:
+    async def about(request: Request) -> dict[str, Any]:
         """The model and the server's limit. It also serves as a health check."""
         return {
             "name": model.name,
@@ -96,10 +110,14 @@ def make_app(model: Model, feedback: Feedback, access: Access) -> FastAPI:
             "normal_class": model.classes[0] if has_normal_class(model.classes) else None,
             "modalities": model.card.modalities,
             "threshold": model.threshold,
-            "notice": " ".join([NOTICE, *model.card.caveats.values()]),
+            "notice": " ".join([notice(model.classes), *model.card.caveats.values()]),
             "max_upload": access.max_upload,
+            "max_files": MAX_FRAMES,
+            "signed_in": access.is_signed_in(request.headers),
         }
 
+    for suffix, media_type in _MEDIA_TYPES.items():
+        mimetypes.add_type(media_type, suffix)  # The Windows registry may call a script plain text.
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return app
 
@@ -113,15 +131,8 @@ def _add_records(app: FastAPI, feedback: Feedback) -> None:
     @app.get("/api/feedback/export", response_class=StreamingResponse)
     def export_feedback() -> StreamingResponse:
         """A ZIP archive of a label table and its images."""
-
-        def chunks() -> Iterator[bytes]:
-            with TemporaryFile() as file:
-                feedback.export(file)
-                file.seek(0)
-                yield from iter(lambda: file.read(2**20), b"")
-
         headers = {"Content-Disposition": 'attachment; filename="feedback.zip"'}
-        return StreamingResponse(chunks(), headers=headers, media_type="application/zip")
+        return StreamingResponse(feedback.export(), headers=headers, media_type="application/zip")
 
     @app.delete("/api/feedback/{key}")
     def delete_feedback(key: str) -> dict[str, int]:
@@ -132,25 +143,35 @@ def _add_records(app: FastAPI, feedback: Feedback) -> None:
         return {"deleted": deleted}
 
 
-def _only(items: list[Item]) -> Item:
-    if len(items) > 1:
+def _only(items: list[Item], number: int | None = None) -> Item:
+    if number is not None:
+        if not 0 <= number < len(items):
+            raise HTTPException(422, f"item is {number}, but these are {len(items)} items.")
+        return items[number]
+    if len(items) != 1:
         raise HTTPException(422, f"These are {len(items)} films or series. Use /api/batch.")
     return items[0]
 
 
 def _results(model: Model, items: list[Item], *, defer_ct: bool) -> Iterator[dict[str, Any]]:
-    for item in items:
-        if defer_ct and is_series(item.source):
-            yield {"files": item.files, "series": str(item.source.header.get("SeriesInstanceUID"))}
+    items_in = Counter(place for item in items for place in item.files)
+    for number, item in enumerate(items):
+        where: dict[str, Any] = {"files": item.files}
+        if items_in[item.files[0]] > 1:
+            where["item"] = number
+        if defer_ct and is_series(item.source) and "item" not in where:
+            header = item.source.header
+            series, study = header.get("SeriesInstanceUID"), header.get("StudyInstanceUID")
+            yield where | {"series": str(series), "study": str(study)}
         elif not item.is_stray(prediction := item.examine(model)[1]):
-            yield prediction.to_dict() | {"files": item.files}
+            yield prediction.to_dict() | where
 
 
-def _view(model: Model, feedback: Feedback, item: Item) -> dict[str, Any]:
+def _view(model: Model, feedback: Feedback | None, item: Item) -> dict[str, Any]:
     scan, prediction = item.examine(model)
     if scan is None:
         return {"frames": [], "feedback": None}
-    given = feedback.entries(feedback.id_of(scan))
+    given = feedback.entries(feedback.id_of(scan)) if feedback else []
     frames = frames_of(scan if scan.slices else read_scan(item.source, detail=DETAIL), prediction)
     return {"frames": frames, "slice_count": scan.frames, "feedback": given[0] if given else None}
 

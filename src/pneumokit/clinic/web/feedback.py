@@ -1,27 +1,28 @@
 """Readers' labels, with the pixels that they are about. No header and no file name is kept."""
 
+import csv
 import gzip
 import hashlib
 import hmac
 import json
 import secrets
+import sqlite3
 import threading
-from contextlib import closing
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from io import BytesIO
+from io import BytesIO, RawIOBase, StringIO
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import IO, Any
-from zipfile import ZipFile
+from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 from PIL import Image
 
-from pneumokit.clinic.storage import open_database
+from pneumokit.clinic.storage import UnwritableError, open_database, wipe_journal
 from pneumokit.imaging.nifti import as_nifti
 from pneumokit.imaging.scan import Scan
 from pneumokit.inference.prediction import Prediction
-from pneumokit.outputs import TableWriter
+from pneumokit.outputs import as_text_cell
 
 FORMAT_VERSION = 1
 _SCHEMA = """
@@ -38,12 +39,13 @@ class Feedback:
     """One entry an image: a second label replaces the first. May be shared between threads."""
 
     def __init__(self, path: Path) -> None:
-        self._database = open_database(path, _SCHEMA, kind=0x706B6662, version=FORMAT_VERSION)
-        self._lock = threading.Lock()
-        with self._database as database:
-            fresh = "INSERT INTO secret SELECT ? WHERE NOT EXISTS (SELECT * FROM secret)"
-            database.execute(fresh, (secrets.token_hex(32),))
-            self._secret: str = database.execute("SELECT value FROM secret").fetchone()[0]
+        self._path, self._lock = path, threading.Lock()
+        self._database = open_database(
+            path, _SCHEMA, kind=0x706B6662, version=FORMAT_VERSION, keep_journal=True
+        )
+        fresh = "INSERT INTO secret SELECT ? WHERE NOT EXISTS (SELECT * FROM secret)"
+        self._change(fresh, [secrets.token_hex(32)])
+        self._secret: str = self._database.execute("SELECT value FROM secret").fetchone()[0]
 
     def id_of(self, scan: Scan) -> str:
         """The same for the same pixels, as the model read them."""
@@ -57,8 +59,7 @@ class Feedback:
         now = datetime.now(UTC).isoformat(timespec="seconds")
         row = (key, now, label, patient, modality, model, prediction.label)
         stored = (*row, json.dumps(prediction.probabilities), *_image_file(scan))
-        with self._lock, self._database as database:
-            database.execute("INSERT OR REPLACE INTO feedback VALUES (?,?,?,?,?,?,?,?,?,?)", stored)
+        self._change("INSERT OR REPLACE INTO feedback VALUES (?,?,?,?,?,?,?,?,?,?)", stored)
 
     def entries(self, key: str | None = None) -> list[dict[str, Any]]:
         """All of them, or the one with this id, oldest first and without their pixels."""
@@ -69,37 +70,66 @@ class Feedback:
     def delete(self, key: str | None = None) -> int:
         """Erase one entry, or all, pixels included. Gives how many there were."""
         query = f"DELETE FROM feedback {'WHERE id = ?' if key else ''}"
-        with self._lock, self._database as database:
-            return database.execute(query, [key] if key else []).rowcount
+        return self._change(query, [key] if key else [])
 
-    def export(self, file: IO[bytes]) -> None:
-        """A ZIP archive of `labels.csv` and `images/`, which `train` and `evaluate` read."""
-        with ZipFile(file, "w") as archive, TemporaryDirectory() as folder:
-            labels = Path(folder) / "labels.csv"
-            with closing(
-                TableWriter(labels, ["path", "label", "patient", "modality", "agreed"])
-            ) as table:
-                for entry in self.entries():
-                    query = "SELECT suffix, image FROM feedback WHERE id = ?"
-                    with self._lock:
-                        stored = self._database.execute(query, (entry["id"],)).fetchone()
-                    if stored is not None:
-                        archive.writestr(
-                            path := f"images/{entry['id']}{stored['suffix']}", stored["image"]
-                        )
-                        agreed = "yes" if entry["label"] == entry["model_label"] else "no"
-                        table.write(
-                            [path, entry["label"], entry["patient"], entry["modality"], agreed]
-                        )
-            archive.write(labels, labels.name)
+    def export(self) -> Iterator[bytes]:
+        """A ZIP archive of `labels.csv` and `images/`, which `train` and `evaluate` read.
+
+        It comes an image at a time, so that no copy of it is ever on the server's disk.
+        """
+        stream, labels = _Stream(), StringIO()
+        table = csv.writer(labels)
+        table.writerow(["path", "label", "patient", "modality", "agreed"])
+        # Some programs can find the end of a streamed member only if it is deflated.
+        with ZipFile(stream, "w", ZIP_DEFLATED, compresslevel=0) as archive:
+            for listed in self.entries():
+                with self._lock:
+                    query = "SELECT * FROM feedback WHERE id = ?"
+                    entry = self._database.execute(query, [listed["id"]]).fetchone()
+                if entry is None:
+                    continue
+                path = f"images/{entry['id']}{entry['suffix']}"
+                archive.writestr(path, entry["image"])
+                agreed = "yes" if entry["label"] == entry["model_label"] else "no"
+                row = [path, entry["label"], entry["patient"], entry["modality"], agreed]
+                table.writerow(map(as_text_cell, row))
+                yield stream.take()
+            archive.writestr("labels.csv", labels.getvalue())
+        yield stream.take()
 
     def close(self) -> None:
         """Close the database."""
         self._database.close()
 
+    def _change(self, statement: str, values: Sequence[object]) -> int:
+        """Commit, leave no copy of what was there before, and count the rows changed."""
+        with self._lock:
+            try:
+                with self._database:
+                    count = self._database.execute(statement, values).rowcount
+                wipe_journal(self._database)
+            except (OSError, sqlite3.OperationalError) as error:
+                raise UnwritableError(self._path, error) from error
+        return count
+
     def _pseudonym(self, content: bytes) -> str:
         # Keyed, since a plain digest of a patient id falls to a search of all ids.
         return "k" + hmac.new(self._secret.encode(), content, hashlib.sha256).hexdigest()[:19]
+
+
+class _Stream(RawIOBase):
+    """Holds what is written until it is taken. It cannot seek, so `ZipFile` never goes back."""
+
+    def __init__(self) -> None:
+        self._parts: list[bytes] = []
+
+    def write(self, content: Any) -> int:
+        self._parts.append(bytes(content))
+        return len(content)
+
+    def take(self) -> bytes:
+        parts, self._parts = self._parts, []
+        return b"".join(parts)
 
 
 def _image_file(scan: Scan) -> tuple[str, bytes]:

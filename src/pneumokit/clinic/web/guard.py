@@ -3,9 +3,10 @@
 import asyncio
 import hmac
 import re
+import secrets
 import socket
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -32,13 +33,17 @@ _HEADERS = [
 
 @dataclass(frozen=True)
 class Access:
-    """Where a server listens, and what it takes. `names` are host names that it answers to."""
+    """Where a server listens, and what it takes. `names` are host names that it answers to.
+
+    A `token` guards every call. Without one, `link_token` guards the stored films and answers.
+    """
 
     host: str = "127.0.0.1"
     token: str | None = None
     names: tuple[str, ...] = ()
     max_upload: int = 2**29
     max_requests: int = max(32, 8 * usable_cores())
+    link_token: str = field(default_factory=lambda: secrets.token_urlsafe(24), repr=False)
 
     def __post_init__(self) -> None:
         if self.token is None and not (
@@ -52,6 +57,11 @@ class Access:
             raise UsageError(
                 f"The token must be {_SHORTEST_TOKEN} or more ASCII characters, without spaces."
             )
+
+    def is_signed_in(self, headers: Headers) -> bool:
+        """Whether a request bears the token."""
+        given = headers.get("authorization", "").encode("latin-1")
+        return hmac.compare_digest(given, f"Bearer {self.token or self.link_token}".encode())
 
     def answers_to(self, authority: str) -> bool:
         """Whether a Host header is ours. Another site can point its own name at this machine."""
@@ -112,7 +122,7 @@ class Guard:
             self._requests, self._bytes = self._requests - 1, self._bytes - booked
 
     def _intrusion(self, scope: Scope, headers: Headers) -> HTTPException | None:
-        host, token = headers.get("host", ""), self._access.token
+        host = headers.get("host", "")
         if not self._access.answers_to(host):
             return HTTPException(400, "This server does not answer to that name. See --name.")
         if not scope["path"].startswith("/api/"):
@@ -120,9 +130,12 @@ class Guard:
         foreign = headers.get("origin", f"//{host}").partition("//")[2].lower() != host.lower()
         if foreign or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
             return HTTPException(403, "Other web sites may not call this server.")
-        given = headers.get("authorization", "").encode("latin-1")
-        if token and not hmac.compare_digest(given, f"Bearer {token}".encode()):
-            return HTTPException(401, "Send the token as a bearer.", {"WWW-Authenticate": "Bearer"})
+        guarded = self._access.token or scope["path"].startswith("/api/feedback")
+        if guarded and not self._access.is_signed_in(headers):
+            advice = "Send the token as a bearer."
+            if not self._access.token:
+                advice += " It ends the link that `pneumokit serve` printed."
+            return HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
         return None
 
     def _overload(self, size: int, more: int) -> HTTPException | None:

@@ -12,7 +12,7 @@ from pneumokit.clinic.web.feedback import Feedback
 from pneumokit.clinic.web.guard import Access
 from pneumokit.errors import UsageError
 from pneumokit.inference.model import Model
-from pneumokit.inference.prediction import NOTICE
+from pneumokit.inference.prediction import notice
 from pneumokit.progress import log
 
 
@@ -51,8 +51,12 @@ def run_server(
             raise UsageError(f"Cannot listen on {access.host}:{port}: {error.strerror}.") from error
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         host = f"[{access.host}]" if six else access.host
-        address = f"http{'s' * bool(certificate)}://{host}:{listener.getsockname()[1]}"
-        log.info("The viewer is at %s\nFeedback: %s\n%s", address, database, NOTICE)
+        address = f"{host}:{listener.getsockname()[1]}"
+        link = f"{'https' if certificate else 'http'}://{address}"
+        if not access.token:
+            link += f"/#token={access.link_token}"  # Browsers never send a fragment.
+        log.info("The viewer is at %s\nListening on %s.", link, address)
+        log.info("Feedback: %s\n%s", database, notice(model.classes))
         if not (certificate or is_loopback(access.host)):
             log.info("Warning: without --tls-cert, films and the token cross the network in clear.")
         with listener, suppress(KeyboardInterrupt):

@@ -5,10 +5,20 @@ import { byId } from "./page.js";
 const TRIES = 60;
 let signingIn = null;
 
+// The printed link ends in the token. It is taken out of the address bar, where others could read it.
+function takeToken() {
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (!token) return;
+  sessionStorage.token = token;
+  history.replaceState(null, "", location.pathname + location.search);
+}
+takeToken();
+addEventListener("hashchange", takeToken);
+
 function signIn() {
   signingIn ??= new Promise((resolve) => {
     byId("login").addEventListener("close", () => {
-      sessionStorage.token = byId("token").value.replace(/[^!-~]/g, "");
+      sessionStorage.token = byId("token").value.replace(/^http.*#token=|[^!-~]/g, "");
       byId("token").value = "";
       signingIn = null;
       resolve();
@@ -25,8 +35,10 @@ export async function request(path, method = "GET", body = undefined) {
       throw new Error("the server cannot be reached, or the file cannot be read");
     });
     if (response.ok) return response;
-    if (response.status === 401) await signIn();
-    else if (response.status === 503 && tries < TRIES) await new Promise((go) => setTimeout(go, 1000));
+    if (response.status === 401) {
+      await signIn();
+      if (!sessionStorage.token && path.startsWith("feedback")) throw new Error("Feedback needs the token.");
+    } else if (response.status === 503 && tries < TRIES) await new Promise((go) => setTimeout(go, 1000));
     else throw new Error((await response.json().catch(() => ({}))).detail ?? response.statusText);
   }
 }
@@ -34,8 +46,9 @@ export async function request(path, method = "GET", body = undefined) {
 export const ask = async (...call) => (await request(...call)).json();
 
 /** Files are objects with a `name`, which may have folders in it, and a `blob`. */
-export function upload(path, files) {
+export function upload(path, files, query = {}) {
   const form = new FormData();
   for (const file of files) form.append("file", file.blob, file.name);
-  return ask(path, "POST", form);
+  const given = Object.entries(query).filter(([, value]) => value !== undefined);
+  return ask(`${path}?${new URLSearchParams(given)}`, "POST", form);
 }

@@ -27,31 +27,42 @@ export async function droppedFiles(transfer) {
 }
 
 /** Calls `found` with each result and its files, and `done` with a count of files and of strays. */
-export async function score(files, limit, found, done) {
-  const series = new Map();
+export async function score(files, limits, found, done) {
+  const studies = new Map();
+  const fits = (own) =>
+    own.length <= limits.max_files && own.reduce((size, file) => size + file.blob.size, 0) <= limits.max_upload;
 
-  async function send(path, own) {
+  async function send(own, defer_ct) {
     let results;
     try {
-      if (own.reduce((size, file) => size + file.blob.size, 0) > limit) {
-        throw new Error(`past the upload limit of ${limit / 2 ** 20} MiB`);
-      }
-      results = await upload(path, own);
+      if (!fits(own)) throw new Error(`past the upload limit of ${limits.max_upload / 2 ** 20} MiB or ${limits.max_files} files`);
+      results = await upload("batch", own, { defer_ct });
     } catch (error) {
       results = [{ path: own[0].name, status: "error", reason: error.message, files: [...own.keys()] }];
     }
-    if (results[0] && "series" in results[0]) {
-      if (!series.has(results[0].series)) series.set(results[0].series, []);
-      series.get(results[0].series).push(own[0]);
+    if (results[0] && "study" in results[0]) {
+      const { study, series } = results[0];
+      const known = studies.get(study) ?? studies.set(study, new Map()).get(study);
+      (known.get(series) ?? known.set(series, []).get(series)).push(own[0]);
       return;
     }
     for (const result of results) found(result, result.files.map((place) => own[place]));
-    done(own.length, results.length ? 0 : own.length);
+    done(own.length, own.length - new Set(results.flatMap((result) => result.files)).size);
   }
 
   const queue = files.values();
   await Promise.all(Array.from({ length: AT_ONCE }, async () => {
-    for (const file of queue) await send("batch?defer_ct=true", [file]);
+    for (const file of queue) await send([file], true);
   }));
-  for (const own of series.values()) await send("batch", own);
+  // Only beside the rest of its study can the server tell what a lone slice is.
+  for (const study of studies.values()) {
+    const series = [...study.values()];
+    for (const own of fits(series.flat()) ? [series.flat()] : inParts(series)) await send(own, false);
+  }
+}
+
+/** A study that is too large for one upload: each series alone, and lone slices with the shortest. */
+function inParts(series) {
+  const [shortest = [], ...rest] = series.filter((own) => own.length > 1).sort((a, b) => a.length - b.length);
+  return [[...shortest, ...series.filter((own) => own.length === 1).flat()], ...rest];
 }

@@ -22,7 +22,9 @@ async function open(item) {
   byId("corner-left").textContent = item?.result.path ?? "";
   byId("empty").replaceChildren(...(item ? [] : invitation));
   if (!item) return;
-  const view = item.result.status === "error" ? { frames: [] } : await upload("view", item.files);
+  const view = item.result.status === "error" ? { frames: [] } : await upload("view", item.files, { item: item.result.item });
+  // Sent without its study, a slice that was not assessed may come back with a score.
+  if (!item.result.label) view.frames = view.frames.map(({ heat, probabilities, ...frame }) => frame);
   const frames = await viewer.decode(view.frames);
   if (item !== worklist.current) return;
   const finding = model.threshold === null ? item.result.label : model.classes[1];
@@ -45,7 +47,7 @@ function setReading(item, reading) {
 const answer = reporting(async (label) => {
   const item = onScreen;
   if (!label || !item?.result.label) return;
-  setReading(item, await upload(`feedback?label=${encodeURIComponent(label)}`, item.files));
+  setReading(item, await upload("feedback", item.files, { label, item: item.result.item }));
   await refresh();
 });
 
@@ -60,7 +62,7 @@ const take = reporting(async (files) => {
   };
   own.total += files.length;
   count(0, 0);
-  await score(files, model.max_upload, (...found) => own === tally && worklist.add(...found), count);
+  await score(files, model, (...found) => own === tally && worklist.add(...found), count);
   if (!worklist.current) worklist.step(1);
 });
 
@@ -128,4 +130,4 @@ onDeleted((key) => {
 });
 byId("notice").textContent = model.notice;
 byId("model").textContent = `Model: ${model.name}, for ${model.modalities.join(" and ")}\nSHA-256: ${model.sha256.slice(0, 16)}`;
-await refresh();
+if (model.signed_in) await refresh();

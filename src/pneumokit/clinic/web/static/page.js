@@ -12,6 +12,15 @@ export function percent(chance) {
   return chance < 0.01 ? "<1%" : chance > 0.99 ? ">99%" : `${Math.round(100 * chance)}%`;
 }
 
+/** A probability and its threshold, with enough digits to show when it is below. */
+export function percents(probability, threshold) {
+  let shown = [probability, threshold].map(percent);
+  for (let places = 1; probability < threshold && shown[0] === shown[1] && places < 20; places++) {
+    shown = [probability, threshold].map((value) => `${(100 * value).toFixed(places)}%`);
+  }
+  return shown;
+}
+
 /** Wraps a handler, so that its failure is shown and not lost. */
 export const reporting = (handler) => async (...values) => {
   byId("fault").textContent = "";

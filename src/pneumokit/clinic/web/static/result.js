@@ -1,6 +1,6 @@
 // The panel with the open film's result, and the reader's answer to it.
 
-import { byId, element, percent } from "./page.js";
+import { byId, element, percents } from "./page.js";
 import { goToSlice } from "./viewer.js";
 
 /** `answer` is called with the class that the reader picks. */
@@ -12,7 +12,7 @@ export function showResult(item, model, answer) {
   byId("reason").textContent = result.label ? "" : `${result.reason.replace(/\.$/, "")}. This is not a negative result.`;
   byId("scored").hidden = !result.label;
   const shown = !result.label ? [] : model.threshold === null ? model.classes : model.classes.slice(1);
-  byId("chances").replaceChildren(...shown.map((name) => chance(name, item, model.threshold)));
+  byId("chances").replaceChildren(...shown.map((name) => chance(name, item, model)));
   byId("top-slices").replaceChildren(
     ...(result.slices ? [element("span", {}, "Most suspicious slices")] : []),
     ...(result.slices ?? []).map(({ number }) => element("button", { onclick: () => goToSlice(number) }, number)),
@@ -34,7 +34,9 @@ export function showResult(item, model, answer) {
   byId("withdraw").hidden = !reading;
 }
 
-function chance(name, { result, group }, threshold) {
+function chance(name, { result, group }, { threshold, normal_class }) {
+  const [probability, least] = percents(result.probabilities[name], threshold);
+  const rule = normal_class === null ? `Predicted from ${least}` : `Flagged from ${least}`;
   const [fill, mark] = [element("i"), element("u", { hidden: threshold === null })];
   fill.style.width = `${100 * result.probabilities[name]}%`;
   mark.style.left = `${100 * threshold}%`;
@@ -42,8 +44,8 @@ function chance(name, { result, group }, threshold) {
     "div",
     { className: `chance ${name === result.label ? group : ""}` },
     element("span", {}, `Probability of ${name}`),
-    element("b", {}, percent(result.probabilities[name])),
+    element("b", {}, probability),
     element("div", { className: "bar" }, fill, mark),
-    element("small", {}, threshold === null ? "" : `Flagged from ${percent(threshold)}`),
+    element("small", {}, threshold === null ? "" : rule),
   );
 }

@@ -1,6 +1,6 @@
 // The list of results: findings, then what has no score, then the rest.
 
-import { byId, element, percent } from "./page.js";
+import { byId, element, percents } from "./page.js";
 
 const GROUPS = { finding: "Flagged", refused: "Not assessed", clear: "Not flagged" };
 
@@ -38,9 +38,10 @@ export class Worklist {
     const notes = [result.label ?? result.reason];
     if (files.length > 1) notes.push(`${files.length} slices`);
     if (reading) notes.push(reading.label === result.label ? "✓ agreed" : `corrected to ${reading.label}`);
+    const threshold = item.group === "clear" ? this.model.threshold : null;
     item.row.replaceChildren(
       element("span", { className: "name" }, result.path.split("/").slice(-2).join("/")),
-      element("b", {}, result.label ? percent(item.suspicion) : ""),
+      element("b", {}, result.label ? percents(item.suspicion, threshold)[0] : ""),
       element("small", {}, notes.join(" · ")),
     );
   }
