@@ -6,27 +6,38 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtr
 
-from pneumokit.evaluation.intervals import draws, percentile_estimate
+from pneumokit.evaluation.intervals import (
+    Estimate,
+    difference_estimate,
+    draws,
+    most_trials,
+    rarest_class,
+)
 from pneumokit.evaluation.metrics import Draws, Scores, Values, ranking_metrics
 
 _SWAPS = 9999
 
 
 def compare_models(models: Mapping[str, Scores]) -> list[dict[str, Any]]:
-    """For each pair and metric, first less second. All `Scores` are of the same films."""
+    """For each pair and metric, the first minus the second. All `Scores` are of the same films."""
     comparisons: list[dict[str, Any]] = []
     for (first, ours), (second, theirs) in combinations(models.items(), 2):
         pair = {"first": first, "second": second, "films": len(ours.truth)}
         gaps = np.concatenate([_auc(ours, block) - _auc(theirs, block) for block in draws(ours)])
-        comparisons.append(pair | _result("auc", gaps, _bootstrap_p(gaps)))
+        difference, z = difference_estimate(gaps, most_trials(rarest_class(ours)))
+        p_value = max(_bootstrap_p(gaps), 2 * float(ndtr(-abs(z))))
+        comparisons.append(pair | _result("auc", difference, p_value))
         right, also_right = ours.called == ours.truth, theirs.called == theirs.truth
         for metric, among in ours.pools().items():
             blocks = [
                 ours.share(b, right, among) - ours.share(b, also_right, among) for b in draws(ours)
             ]
             leads = np.bincount(ours.patients, (1 * right - also_right) * among)
-            comparisons.append(pair | _result(metric, np.concatenate(blocks), _swap_p(leads)))
+            patients = len(np.unique(ours.patients[among]))
+            difference, _ = difference_estimate(np.concatenate(blocks), patients)
+            comparisons.append(pair | _result(metric, difference, _swap_p(leads)))
     for metric in {comparison["metric"] for comparison in comparisons}:
         _adjust([c for c in comparisons if c["metric"] == metric and c["p_value"] is not None])
     return comparisons
@@ -38,11 +49,11 @@ def _auc(scores: Scores, block: Draws) -> Values:
     return mean
 
 
-def _result(metric: str, gaps: Values, p_value: float) -> dict[str, Any]:
-    known = None if np.isnan(gaps[0]) else p_value
+def _result(metric: str, difference: Estimate, p_value: float) -> dict[str, Any]:
+    known = None if difference["value"] is None else p_value
     return {
         "metric": metric,
-        "difference": percentile_estimate(gaps),
+        "difference": difference,
         "p_value": known,
         "p_holm": known,
     }
