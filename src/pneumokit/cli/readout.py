@@ -1,4 +1,4 @@
-"""Figures and findings on the terminal."""
+"""Metrics and findings on the terminal."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,7 +24,7 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
     for pair in metrics.get("comparisons", []):
         if pair["metric"] == "auc" and pair["p_holm"] is not None:
             gap = estimate_text(pair["difference"], "auc")
-            say(f"AUC of {pair['first']} less {pair['second']}: {gap}, p = {pair['p_holm']:.2g}")
+            say(_difference("AUC", pair, gap))
     for row in metrics.get("modalities", {}).get("rows", []):
         say(f"  Accuracy, {row['name']} ({row['films']}): {estimate_text(row['accuracy'])}")
     for name, value in metrics.get("text", {}).items():
@@ -53,11 +53,18 @@ def show_comparison(metrics: Mapping[str, Any]) -> None:
     for pair in metrics["comparisons"]:
         if pair["metric"] == "accuracy" and pair["p_holm"] < 0.05:
             gap = estimate_text(pair["difference"])
-            say(f"{pair['first']} less {pair['second']}: {gap}, p = {pair['p_holm']:.2g}")
+            say(_difference("accuracy", pair, gap))
     for caveat in dict.fromkeys(
         c for row in metrics["recipes"] for c in row.get("caveats", {}).values()
     ):
         say(f"WARNING: {caveat}")
+
+
+def _difference(metric: str, pair: Mapping[str, Any], gap: str) -> str:
+    return (
+        f"Difference in {metric}, {pair['first']} minus {pair['second']}: {gap}, "
+        f"Holm-adjusted p = {pair['p_holm']:.2g}"
+    )
 
 
 def show_findings(findings: Sequence[Finding]) -> None:

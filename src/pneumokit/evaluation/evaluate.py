@@ -23,12 +23,13 @@ from pneumokit.datasets.used_films import load_used_films, overlap_findings
 from pneumokit.errors import PneumokitError, UsageError
 from pneumokit.evaluation.fusion import modality_results
 from pneumokit.evaluation.paired import compare_models
+from pneumokit.evaluation.provenance import command_line, written_labels
 from pneumokit.evaluation.report import write_report
 from pneumokit.evaluation.results import model_results
 from pneumokit.evaluation.scoring import Scored, score_cases
 from pneumokit.inference.model import Model, load_model
 from pneumokit.inference.prediction import Prediction, table_cells, table_header
-from pneumokit.outputs import TableWriter, write_json
+from pneumokit.outputs import TableWriter, make_private_folder, write_json
 from pneumokit.progress import log
 
 PREVALENCES = (0.02, 0.1, 0.3)
@@ -72,7 +73,7 @@ def evaluate(
     split, chosen = select_split(collection, split or ("test", "all"))
     cases = match_classes(chosen.cases, next(iter(models.values())).classes)
     chosen_divisions(cases, by)  # A mistyped column should not wait for the films.
-    folder.mkdir(parents=True, exist_ok=True)
+    make_private_folder(folder)
     log.info("\n".join(["Scoring:", *summary_lines(summarise(cases))]))
     scored = score_cases(cases, models, force=force)
     findings = examine(scored.films, scored.copies, chosen.skipped).findings
@@ -87,6 +88,18 @@ def evaluate(
     for line in skipped_lines(skipped):
         log.info(line)
     history = _history(next(iter(models.values())))
+    options = {
+        "--model": [_model_argument(one) for one in models.values()],
+        "--split": split,
+        "--map": label_map,
+        "--positive": positive,
+        "--column": columns,
+        "--force": force,
+        "--by": by,
+        "--prevalence": None if tuple(prevalences) == PREVALENCES else prevalences,
+        "--text-metrics": text_metrics,
+        "--out": folder.absolute().name,
+    }
     return write_evaluation(
         folder,
         scored,
@@ -97,6 +110,7 @@ def evaluate(
         prevalences=prevalences,
         text_metrics=text_metrics,
         story={"history": history} if history else {},
+        command=command_line("evaluate", data, options),
     )
 
 
@@ -112,8 +126,12 @@ def write_evaluation(
     text_metrics: bool = False,
     story: Mapping[str, Any] | None = None,
     grid: bytes | None = None,
+    command: str | None = None,
 ) -> dict[str, Any]:
-    """The three files, for films that are already scored. `story` and `grid` come from a run."""
+    """The three files, for films that are already scored. `story` and `grid` come from a run.
+
+    `command` is quoted under Methods.
+    """
     unreadable = [item for item in skipped if item.failed]
     _write_predictions(folder / "predictions.csv", scored, unreadable)
     for name in scored.models:
@@ -132,6 +150,9 @@ def write_evaluation(
     metrics = results[0] | {
         "split": split,
         "data": summarise(scored.films.cases),
+        "written_labels": written_labels(scored.films.cases),
+        "command": command,
+        "forced": scored.forced,
         "skipped": dict(Counter(item.reason for item in skipped if not item.failed)),
         "findings": [asdict(finding) for finding in findings],
     }
@@ -154,6 +175,11 @@ def write_evaluation(
     write_json(folder / "metrics.json", metrics)
     write_report(folder, metrics, scored, findings, grid)
     return metrics
+
+
+def _model_argument(model: Model) -> str:
+    """How `--model` names it, without the folders above."""
+    return model.name if model.file.path.stem != model.name else model.file.path.name
 
 
 def _history(model: Model) -> list[dict[str, float]]:

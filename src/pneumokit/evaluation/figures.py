@@ -16,6 +16,7 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 
 from pneumokit.evaluation.intervals import wilson
 from pneumokit.evaluation.metrics import Scores, calibration_bins
+from pneumokit.progress import printable
 
 Curves = Mapping[str, tuple[NDArray[np.bool_], NDArray[np.float64], NDArray[np.bool_]]]
 """For each line: which films are positive, their probabilities, and which were called so."""
@@ -83,7 +84,7 @@ def _accuracies(axes: Axes, rows: Sequence[Mapping[str, Any]]) -> None:
     axes.hlines(places, low, high)
     axes.plot(value, places, "o")
     axes.plot([100 * (row["published_accuracy"] or np.nan) for row in rows], places, "x")
-    axes.set_yticks(places, [row["recipe"] for row in rows])
+    axes.set_yticks(places, [_as_text(row["recipe"]) for row in rows])
     axes.set(xlabel="Accuracy, %", ylim=(len(rows) - 0.5, -0.5))
 
 
@@ -117,7 +118,7 @@ def _precision_recall(axes: Axes, curves: Curves) -> None:
     for actual, probability, _ in curves.values():
         precision, recall, _ = precision_recall_curve(actual, probability, drop_intermediate=True)
         axes.step(recall, precision, where="post")
-    _finish(axes, list(curves), "Sensitivity (recall)", "Precision", "lower left")
+    _finish(axes, list(curves), "Sensitivity (recall)", "PPV (precision)", "lower left")
     for share in {actual.mean() for actual, _, _ in curves.values()}:
         axes.axhline(share, **_CHANCE)
 
@@ -168,4 +169,9 @@ def _finish(axes: Axes, names: list[str], across: str, up: str, corner: Any) -> 
 
 
 def _short(name: str) -> str:
-    return name if len(name) <= 24 else f"{name[:23]}…"
+    return _as_text(name if len(name) <= 24 else f"{name[:23]}…")
+
+
+def _as_text(name: str) -> str:
+    """XML cannot hold control characters, nor the bytes of a file name that is not UTF-8."""
+    return printable(name).encode(errors="backslashreplace").decode()

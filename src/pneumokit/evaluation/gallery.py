@@ -7,7 +7,7 @@ import numpy as np
 from PIL import ImageDraw
 
 from pneumokit.datasets.cases import Case
-from pneumokit.datasets.labels import has_normal_class
+from pneumokit.datasets.labels import has_negative_class
 from pneumokit.datasets.survey import read_case
 from pneumokit.evaluation.scoring import Scored
 from pneumokit.imaging.preprocessing import prepare
@@ -33,7 +33,7 @@ def worst_mistakes(scored: Scored, name: str) -> dict[str, list[Mistake]]:
     model, scores = scored.models[name], scored.scores(name)
     wrong = (scores.called >= 0) & (scores.called != scores.truth)
     kinds = {"Worst mix-ups": wrong}
-    if has_normal_class(model.classes):
+    if has_negative_class(model.classes):
         kinds = {
             "Worst misses": wrong & (scores.called == 0),
             "Worst false alarms": wrong & (scores.truth == 0),

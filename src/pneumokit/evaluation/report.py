@@ -12,10 +12,12 @@ from pneumokit.datasets.checks.findings import Finding, grouped
 from pneumokit.evaluation.figures import draw_figures
 from pneumokit.evaluation.gallery import worst_mistakes
 from pneumokit.evaluation.intervals import RESAMPLES
+from pneumokit.evaluation.provenance import recipe_lines
 from pneumokit.evaluation.scoring import Scored
 from pneumokit.evaluation.wording import HEADLINE_METRICS, METRIC_NAMES, interval_text, value_text
-from pneumokit.inference.prediction import NOTICE
-from pneumokit.outputs import replacing
+from pneumokit.inference.prediction import notice
+from pneumokit.outputs import make_private_folder, replacing
+from pneumokit.progress import printable
 
 
 def write_report(
@@ -34,6 +36,8 @@ def write_report(
         draw_figures(scores, metrics),
         m=metrics,
         card=scored.models[first].card,
+        cards={name: model.card for name, model in scored.models.items()},
+        recipe=recipe_lines(scored.models[first].card),
         findings=grouped(findings),
         mistakes=worst_mistakes(scored, first),
         refused=[p for p in scored.predictions[first] if p.status != "assessed"],
@@ -45,13 +49,15 @@ def write_report(
 
 def write_page(folder: Path, template: str, figures: Mapping[str, bytes], **content: Any) -> None:
     """Write `report.html`, and each of its figures to `figures/` as well."""
-    (folder / "figures").mkdir(exist_ok=True)
+    make_private_folder(folder / "figures")
     for name, svg in figures.items():
-        (folder / "figures" / f"{name}.svg").write_bytes(svg)
+        with replacing(folder / "figures" / f"{name}.svg") as draft:
+            draft.write_bytes(svg)
 
     pages = Environment(
         loader=PackageLoader("pneumokit.evaluation"),
         autoescape=True,
+        finalize=_as_text,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -64,7 +70,16 @@ def write_page(folder: Path, template: str, figures: Mapping[str, bytes], **cont
         "tail": lambda path: "/".join(PurePath(path).parts[-3:]),
     }
     page = pages.get_template(template).render(
-        names=METRIC_NAMES, headline=HEADLINE_METRICS, figures=figures, notice=NOTICE, **content
+        names=METRIC_NAMES,
+        headline=HEADLINE_METRICS,
+        figures=figures,
+        notice=notice(content["m"]["classes"]),
+        **content,
     )
     with replacing(folder / "report.html") as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _as_text(value: object) -> object:
+    """Spell out control characters in all that a template prints, but for its macros' markup."""
+    return printable(value) if isinstance(value, str) and not hasattr(value, "__html__") else value

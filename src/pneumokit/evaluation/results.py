@@ -32,7 +32,12 @@ def model_results(
     refused = [p for p in scored.predictions[name] if p.status != "assessed"]
     results: dict[str, Any] = {
         **overall,
-        "model": {"name": name, "sha256": model.file.sha256},
+        "model": {
+            "name": name,
+            "sha256": model.file.sha256,
+            "training_data": model.card.training_data,
+            "selection_data": model.card.selection_data,
+        },
         "classes": list(classes),
         "threshold": model.threshold,
         "films": {

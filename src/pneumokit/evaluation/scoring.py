@@ -26,6 +26,7 @@ class Scored:
     copies: Indexes
     models: Mapping[str, Model]
     predictions: Mapping[str, list[Prediction]]
+    forced: bool = False
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
@@ -66,4 +67,4 @@ def score_cases(cases: Sequence[Case], models: Mapping[str, Model], *, force: bo
 
     films = survey(cases, size=size, visit=visit)
     predictions = {name: [found[name][place] for place in films.places] for name in models}
-    return Scored(films, copy_groups(films.fingerprints), models, predictions)
+    return Scored(films, copy_groups(films.fingerprints), models, predictions, force)

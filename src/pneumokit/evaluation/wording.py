@@ -1,4 +1,4 @@
-"""Figures as people read them, in the report and on the terminal."""
+"""Metrics as people read them, in the report and on the terminal."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,7 @@ METRIC_NAMES = {
     "specificity": "Specificity",
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
-    "precision": "Precision",
+    "precision": "PPV",
     "f1": "F1",
     "kappa": "Cohen's kappa",
     "average_precision": "Average precision",

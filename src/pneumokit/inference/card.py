@@ -7,8 +7,17 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 METADATA_KEY = "pneumokit"
+BEFORE_FORMAT_2 = {
+    "modality": "X-ray",
+    "class_balance": 1,
+    "balance_by": (),
+    "lesion_vote": 0,
+    "augment.graft": 0,
+    "pseudo.rounds": 0,
+}
+"""What a recipe of format 1 is too old to state, and today's defaults must not fill in."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,7 @@ class Card:
     caveats: dict[str, str] = field(default_factory=dict)
     recipe: dict[str, Any] = field(default_factory=dict)
     training_data: list[dict[str, Any]] = field(default_factory=list)
+    selection_data: list[str] = field(default_factory=list)
     model_labelled: int = 0
     validation: dict[str, Any] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
@@ -59,6 +69,16 @@ class Card:
     def modalities(self) -> list[str]:
         """What the model reads, in the order of its input's channels."""
         return self.modality.split("+")
+
+    def settings(self) -> dict[str, Any]:
+        """The recipe under dotted keys such as `augment.zoom`, with what an old one implies."""
+        flat: dict[str, Any] = {}
+        for key, value in self.recipe.items():
+            if isinstance(value, dict):
+                flat |= {f"{key}.{name}": inner for name, inner in value.items()}
+            else:
+                flat[key] = value
+        return BEFORE_FORMAT_2 | flat if flat and "modality" not in flat else flat
 
     def decide(self, probabilities: NDArray[np.float64]) -> NDArray[np.intp]:
         """Probabilities (..., classes) to class indexes (...)."""
