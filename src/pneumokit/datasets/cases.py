@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from pneumokit.imaging.preprocessing import Box
+from pneumokit.imaging.scan import CT, XRAY
 
 SPLITS = ("train", "val", "test")
 STAGES = ("", *SPLITS)
@@ -20,6 +21,13 @@ _SPLIT_NAMES = {
 }
 # A bare personN is not enough: the bacterial and the viral series each number from 1.
 _KERMANY_PATIENT = re.compile(r"person\d+_(?:bacteria|virus)(?=_\d)|(?:NORMAL2-)?IM-\d+(?=-\d)")
+_MENDELEY_PATIENT = re.compile(r"(?:BACTERIA|VIRUS|NORMAL)-(\d+)-\d+", re.IGNORECASE)
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_VIEW_COLUMN = re.compile(r"(view|projection)(position|code.*)?(dicom)?|frontallateral")
+_FRONTAL = re.compile(r"\b(pa|ap|frontal)\b(?!.*\b(obl|decub))")
+_OTHER_VIEW = re.compile(
+    r"^l$|\b([lr]ld?|[lr][ap]o|[lr]?lat|lateral|obl|oblique|decub\w*|swimmers?|costal)\b"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +36,8 @@ class Case:
 
     `path` is a film, a CT slice, or a whole series: a volume's file or a folder of slices.
     `written_label` is the label as the table or folder gave it, before it was mapped to a class.
+    `box_labels` has the label of each box's row, until the labels are mapped.
+    `id_names_film` marks a film whose "patient id" is known to be only its own name.
     """
 
     path: Path
@@ -39,6 +49,8 @@ class Case:
     columns: Mapping[str, str] = field(default_factory=dict)
     modality: str = ""
     written_label: str = ""
+    box_labels: tuple[str, ...] = ()
+    id_names_film: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,5 +88,28 @@ def split_named(name: str) -> str:
 
 def patient_in_name(path: Path) -> str:
     """The patient that a Kermany file name gives, and otherwise an empty string."""
+    if match := _MENDELEY_PATIENT.match(path.name):
+        return match.group(1)
     match = _KERMANY_PATIENT.match(path.name)
     return match.group() if match else ""
+
+
+def is_film_id(stem: str) -> bool:
+    """Whether a file's name is like RSNA's, which its table and headers call a patient id."""
+    return _UUID.fullmatch(stem) is not None
+
+
+def has_other_view(case: Case) -> bool:
+    """Whether a table says that an X-ray is lateral, or otherwise not frontal."""
+    if case.modality == CT:
+        return False
+    views = [
+        re.sub(r"[\W_]+", " ", cell.casefold()).strip()
+        for name, cell in case.columns.items()
+        if _VIEW_COLUMN.fullmatch(re.sub(r"[\W_]", "", name))
+    ]
+    if case.modality == XRAY and {"axial", "coronal", "sagittal"} & set(views):
+        return True
+    if re.fullmatch(r"view\d+_lateral", case.path.stem):  # CheXpert's names
+        return True
+    return any(_OTHER_VIEW.search(view) and not _FRONTAL.search(view) for view in views)

@@ -14,6 +14,7 @@ from pneumokit.datasets.likeness import (
     Fingerprints,
     Images,
     likeness,
+    perceptual_hashes,
     picked,
     sampling_matrix,
 )
@@ -22,6 +23,7 @@ from pneumokit.parallel import in_order
 Indexes = NDArray[np.intp]
 
 SAME_FILM = 0.88  # Follow-up films of one patient reach about 0.87; most copies pass 0.92.
+_MOST_BITS_APART = 40  # Of a perceptual hash: what a correlation of SAME_FILM gives on average.
 _NEIGHBOURS = 3
 _FREQUENCIES = 14
 _DIMENSIONS = 64
@@ -43,6 +45,17 @@ def copy_groups(fingerprints: Fingerprints) -> Indexes:
 def copied_from(fingerprints: Fingerprints, known: Fingerprints) -> NDArray[np.bool_]:
     """For each film, whether it is a copy of a `known` one."""
     return np.isin(np.arange(len(fingerprints)), _copies(fingerprints, known)[:, 0])
+
+
+def hashed_in(fingerprints: Fingerprints, known: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """For each film, whether it or its mirror image has nearly one of the `known` hashes."""
+    words = np.ascontiguousarray(known.view(np.uint64).T)
+    found = np.zeros(len(fingerprints), bool)
+    for films in (fingerprints, fingerprints[:, :, ::-1]):
+        for place, own in enumerate(perceptual_hashes(films).view(np.uint64)):
+            apart = np.bitwise_count(words ^ own[:, None]).sum(axis=0)
+            found[place] |= (apart <= _MOST_BITS_APART).any()
+    return found
 
 
 def linked_groups(count: int, links: Indexes) -> Indexes:

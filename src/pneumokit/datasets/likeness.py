@@ -4,6 +4,7 @@ All chest films share their coarse shapes, and a patient's follow-up films share
 copy repeats where each rib crosses each vessel.
 """
 
+import hashlib
 from collections.abc import Sequence
 from tempfile import TemporaryFile
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d
 
 FINGERPRINT_SIZE = 64
+HASH_BITS = 256
 Fingerprints = NDArray[np.uint8]
 """Shape (films, 64, 64): each film's exposed area, squashed."""
 Images = NDArray[np.float32]
@@ -45,6 +47,21 @@ def likeness(first: Fingerprints, second: Fingerprints) -> NDArray[np.float32]:
     moved = _sample(_detail(moving, *band), placement)
     scores: NDArray[np.float32] = (_unit(still) * _unit(moved)).sum(axis=(1, 2))
     return scores
+
+
+def perceptual_hashes(fingerprints: Fingerprints) -> NDArray[np.uint8]:
+    """Shape (films, 32): a SimHash of each film's fine detail, too short to redraw the film."""
+    cells = len(_inner_positions(FINGERPRINT_SIZE)) ** 2
+    # Stored hashes need the same planes for ever, which NumPy's generators do not promise.
+    noise = hashlib.shake_128(b"pneumokit").digest(cells * HASH_BITS)
+    planes = np.frombuffer(noise, np.uint8).reshape(cells, HASH_BITS) - np.float32(127.5)
+    hashes = np.empty((len(fingerprints), HASH_BITS // 8), np.uint8)
+    for start in range(0, len(fingerprints), 1024):
+        images = fingerprints[start : start + 1024].astype(np.float32)
+        detail = _detail(images, _smoothing(0.7), _smoothing(1.6))
+        inner = _unit(_sample(detail, np.zeros((len(images), 4), np.float32)))
+        hashes[start : start + 1024] = np.packbits(inner.reshape(-1, cells) @ planes > 0, axis=1)
+    return hashes
 
 
 def sampling_matrix(positions: NDArray[np.float32], size: int) -> NDArray[np.float32]:

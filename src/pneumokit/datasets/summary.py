@@ -6,6 +6,8 @@ from typing import TypedDict
 
 from pneumokit.datasets.cases import SPLITS, Case, Skipped
 
+_MOST_LISTED = 30
+
 
 class Share(TypedDict):
     """One split of one data set. A film without a known patient counts as a patient."""
@@ -45,6 +47,20 @@ def summary_lines(shares: Sequence[Share]) -> list[str]:
         + ", ".join(f"{label}: {count}" for label, count in share["classes"].items())
         for share in shares
     ]
+
+
+def label_lines(cases: Sequence[Case]) -> list[str]:
+    """For each class, the written labels that became it, the commonest first."""
+    written: dict[str, Counter[str]] = {}
+    for case in cases:
+        written.setdefault(case.label, Counter())[case.written_label or case.label] += 1
+    lines = []
+    for label, counts in sorted(written.items())[:_MOST_LISTED]:
+        names = [f"{name!r} ({count})" for name, count in counts.most_common(_MOST_LISTED)]
+        if len(counts) > _MOST_LISTED:
+            names.append(f"and {len(counts) - _MOST_LISTED} more")
+        lines.append(f"  {label}: {', '.join(names)}")
+    return lines
 
 
 def skipped_lines(skipped: Sequence[Skipped]) -> list[str]:

@@ -1,10 +1,11 @@
 """One pass over the films that decodes each once, for every later use."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pneumokit.datasets.cases import Case, Skipped
 from pneumokit.datasets.likeness import FINGERPRINT_SIZE, Fingerprints, empty_fingerprints
+from pneumokit.datasets.patients import identify
 from pneumokit.errors import NotAnImageError, UnreadableError, UsageError
 from pneumokit.imaging.preprocessing import Film, detail_for, grey_range, prepare
 from pneumokit.imaging.reader import read_scan
@@ -12,8 +13,6 @@ from pneumokit.imaging.scan import Scan
 from pneumokit.parallel import in_order
 from pneumokit.progress import track
 
-PSEUDONYM = "dicom-"
-"""Starts the number that stands for a patient known only from DICOM headers."""
 _FINGERPRINT_FROM = 128
 
 
@@ -32,18 +31,22 @@ class Facts:
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """The readable cases, each with its facts, its fingerprint and its place in those asked for."""
+    """The readable cases, each with its facts, its fingerprint and its place in those asked for.
+
+    `patient_keys` has, for each, plain digests of all its patient's ids. Never write them out.
+    """
 
     cases: list[Case]
     facts: list[Facts]
     fingerprints: Fingerprints
     places: list[int]
     unreadable: list[Skipped]
+    patient_keys: list[set[str]] = field(default_factory=list, repr=False)
 
     def first(self, count: int) -> "Survey":
         """Only the first `count` readable cases."""
         own = (self.cases[:count], self.facts[:count], self.fingerprints[:count])
-        return Survey(*own, self.places[:count], self.unreadable)
+        return Survey(*own, self.places[:count], self.unreadable, self.patient_keys[:count])
 
 
 def read_case(case: Case, size: int) -> Scan:
@@ -85,21 +88,19 @@ def survey(
         return facts, scan.patient_key, fine.resized(FINGERPRINT_SIZE)
 
     found = Survey([], [], fingerprints, [], [])
-    pseudonyms: dict[str, str] = {}
+    headers = []
     looks = track(in_order(look, range(len(cases))), "Reading films", len(cases))
     for place, (seen, case) in enumerate(zip(looks, cases, strict=True)):
         if isinstance(seen, Skipped):
             found.unreadable.append(seen)
             continue
         facts, key, fingerprints[len(found.cases)] = seen
-        if key and not case.patient:
-            case = replace(
-                case, patient=pseudonyms.setdefault(key, f"{PSEUDONYM}{len(pseudonyms) + 1}")
-            )
+        headers.append(key)
         found.cases.append(replace(case, modality=facts.modality or case.modality))
         found.facts.append(facts)
         found.places.append(place)
-    return replace(found, fingerprints=fingerprints[: len(found.cases)])
+    named, keys = identify(found.cases, headers)
+    return replace(found, cases=named, fingerprints=fingerprints[: len(named)], patient_keys=keys)
 
 
 def _check_boxes(case: Case, scan: Scan) -> None:

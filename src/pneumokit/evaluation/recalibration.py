@@ -86,6 +86,9 @@ def calibrate(
     )
     path.parent.mkdir(parents=True, exist_ok=True)
     seen = scored.films.fingerprints[assessed]
-    replace(used or UsedFilms(card.run_id, seen[:0], seen, []), calibrated=seen).save(path)
+    if used is None:
+        UsedFilms(card.run_id, seen[:0], seen, []).save(path)
+    else:
+        used.refitted(source.file.path, seen).save(path)
     write_model_file(path, source.file.path.read_bytes(), card)
     return load_model(path)

@@ -8,7 +8,8 @@ from pneumokit.errors import UsageError, suggestion
 
 # For each role, the column keys that can play it, best first.
 _NAMES = {
-    "path": "path filepath imagepath file filename imagefile imagename image imageindex imageid",
+    "path": "path filepath imagepath file filename imagefile imagename image imageindex imageid "
+    "dicomid",
     "label": "label labels class target diagnosis findinglabels finding findings category",
     "patient": "patient patientid subject subjectid",
     "split": "split subset partition set",
@@ -22,6 +23,7 @@ _USUAL_NAMES = {
     "patientsex": "sex",
     "gender": "sex",
 }
+_STUDY = ("studyid", "study")
 BOX_PARTS = ("x", "y", "width", "height")
 
 
@@ -42,7 +44,10 @@ def find_roles(
     *,
     labelled: bool,
 ) -> dict[str, int]:
-    """Each role's column index. `finding` stands in for `label` where each has its own column."""
+    """Each role's column index. `finding` stands in for `label` where each has its own column.
+
+    `study` stands in for `path` where a row is a study.
+    """
     keys = [column_key(name) for name in header]
     roles = {}
     for role, usual in _NAMES.items():
@@ -54,12 +59,14 @@ def find_roles(
             roles[role] = keys.index(key)
     if "path" not in roles and {"patientid", "target"} <= set(keys):  # RSNA's challenge table
         roles["path"] = keys.index("patientid")
+    if "path" not in roles and (study := next((k for k in _STUDY if k in keys), None)):
+        roles["study"] = keys.index(study)
     if "label" not in roles and positive and column_key(positive) in keys:
         roles["finding"] = keys.index(column_key(positive))
 
     found = f"Its columns are: {', '.join(name for name in header if name)}."
     for role in ("path", *(role for role in named if labelled or role == "patient")):
-        if role not in roles:
+        if role not in roles and not (role == "path" and "study" in roles):
             raise UsageError(f"{table} has no {role} column. {found} Use --column {role}=NAME.")
     if labelled and "label" not in roles and "finding" not in roles:
         raise UsageError(

@@ -21,10 +21,11 @@ from pneumokit.datasets.reading.class_folders import films_under, may_be_film, r
 from pneumokit.datasets.reading.columns import check_named
 from pneumokit.datasets.reading.sheets import TABLE_SUFFIXES
 from pneumokit.datasets.reading.tables import read_table
-from pneumokit.datasets.summary import skipped_lines
+from pneumokit.datasets.summary import label_lines, skipped_lines
 from pneumokit.errors import UsageError
 from pneumokit.imaging.folders import is_litter
 from pneumokit.imaging.reader import IMAGE_SUFFIXES
+from pneumokit.progress import log
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = AnyPath | Sequence[AnyPath]
@@ -44,7 +45,7 @@ def load_cases(
     columns: Mapping[str, str] | None = None,
     positive: str | None = None,
 ) -> Collection:
-    """Read the labels of `data`. No film is decoded."""
+    """Read the labels of `data`, and log which became which class. No film is decoded."""
     sources = as_paths(data)
     cases: list[Case] = []
     skipped: list[Skipped] = []
@@ -70,6 +71,14 @@ def load_cases(
         check_named(columns or {}, headers)
     settled = settle_labels(cases, label_map or {}, positive)
     unique = _each_file_once(settled.cases)
+    unsettled = {item.path for item in settled.skipped}
+    left_out = [
+        replace(case, label="left out", written_label=case.written_label or case.label)
+        for case in cases
+        if str(case.path) in unsettled
+    ]
+    lines = label_lines(unique.cases) + label_lines(left_out)
+    log.info("\n".join(["Classes, from the labels as written:", *lines]))
     return Collection(unique.cases, skipped + settled.skipped + unique.skipped, unlabelled)
 
 
@@ -108,6 +117,8 @@ def _read(source: Path, columns: Mapping[str, str], positive: str | None) -> Col
             and path.suffix != ".txt"
             and _OWN_TABLE.fullmatch(path.stem)
         ]
+        if not tables and (source / "images").is_dir():  # Cohen's collection
+            tables = list(source.glob("metadata.csv"))
         if len(tables) > 1:
             raise UsageError(f"{source} has several label tables. Give one, such as {tables[0]}.")
         return read_table(tables[0], columns, positive) if tables else read_class_folders(source)

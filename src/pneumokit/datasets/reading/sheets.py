@@ -7,17 +7,24 @@ from dataclasses import dataclass
 from io import StringIO
 from itertools import islice
 from pathlib import Path
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile
 
 import charset_normalizer
 from python_calamine import CalamineError, CalamineWorkbook
 
+from pneumokit.datasets.cases import split_named
+from pneumokit.datasets.reading.ods_merges import Merge, ods_merges
 from pneumokit.errors import UsageError
+from pneumokit.imaging.reader import IMAGE_SUFFIXES
 from pneumokit.outputs import from_text_cell
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 MAX_TABLE_BYTES = 2**29
 _HEADER_WITHIN = 30
+_Source = tuple[str, str] | list[list[str]]
+"""Text and its delimiter, or a sheet's rows."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ def read_sheet(path: Path, known: Container[str]) -> Sheet:
             cells = (cells + [""] * len(header))[: len(header)]
             if any(cells) and cells != header and not cells[0].startswith("# "):
                 rows[number] = cells
-    except (csv.Error, CalamineError) as error:
+    except (csv.Error, CalamineError, BadZipFile, ParseError, ValueError) as error:
         raise UsageError(f"{path} cannot be read as a table: {error}.") from error
     return Sheet(header, rows)
 
@@ -58,29 +65,69 @@ def read_sheet(path: Path, known: Container[str]) -> Sheet:
 def _best_reading(
     path: Path, known: Container[str]
 ) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    sources = _sources(path)
+    best = _best_header(sources, known)
+    # Spaces part the cells only where nothing else does, since names and labels hold them too.
+    if best is not None and best[0] == (0, 1) and isinstance(sources[0], tuple):
+        best = _best_header([(sources[0][0], " ")], known)
+    if best is None:
+        raise UsageError(f"{path} holds no table.")
+    (recognised, _), source, number, header = best
+    if not recognised and any(map(_is_film_name, header)):
+        return _without_header(path, source, header)
+    return header, islice(_lines(source), number, None)
+
+
+def _best_header(
+    sources: list[_Source], known: Container[str]
+) -> tuple[tuple[int, int], _Source, int, list[str]] | None:
+    """How many of its cells are `known` and filled; its source, its line and its cells."""
     best = None
-    for reading in range(len(sources := _sources(path))):
+    for source in sources:
         try:
-            opening = list(islice(_lines(sources[reading]), _HEADER_WITHIN))
+            opening = list(islice(_lines(source), _HEADER_WITHIN))
         except csv.Error:  # The wrong delimiter can leave a quote open.
             continue
         for number, line in opening:
             cells = _cleaned(line)
             score = (sum(column_key(cell) in known for cell in cells), sum(map(bool, cells)))
             if score[1] and (best is None or score > best[0]):
-                best = (score, reading, number, cells)
-    if best is None:
-        raise UsageError(f"{path} holds no table.")
-    _, reading, number, header = best
-    return header, islice(_lines(sources[reading]), number, None)
+                best = (score, source, number, cells)
+    return best
 
 
-def _sources(path: Path) -> list[tuple[str, str] | list[list[str]]]:
+def _without_header(
+    path: Path, source: _Source, sample: list[str]
+) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    """Only two layouts are plain without names: a path and a label, and COVIDx's."""
+    lines = [(n, cells) for n, line in _lines(source) if any(cells := _cleaned(line))]
+    places = [next((i for i, c in enumerate(cells) if _is_film_name(c)), -1) for _, cells in lines]
+    after = {sum(map(bool, cells[i + 1 :])) for (_, cells), i in zip(lines, places, strict=True)}
+    if not any(map(split_named, sample)):
+        if set(places) == {0} and after <= {0, 1}:
+            return ["path", "label"], iter(lines)
+        if isinstance(source, tuple) and source[1] == " " and min(places) > 0 and after <= {1, 2}:
+            # Some of COVIDx's patient ids hold a space.
+            return ["patient", "path", "label", "source"], (
+                (number, [" ".join(cells[:place]), *cells[place:]])
+                for (number, cells), place in zip(lines, places, strict=True)
+            )
+    raise UsageError(
+        f"{path} has no header row. Add a first line that names its columns, such as patient, "
+        "path and label, parted as the cells below are."
+    )
+
+
+def _is_film_name(cell: str) -> bool:
+    return cell.lower().endswith(tuple(IMAGE_SUFFIXES))
+
+
+def _sources(path: Path) -> list[_Source]:
     """Each way to read the file: a workbook's sheets, or its text with each delimiter."""
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
         book = CalamineWorkbook.from_path(path)
-        merges = path.suffix.lower() != ".ods"  # The reader cannot see them there.
-        return [_sheet_rows(book, name, merges=merges) for name in book.sheet_names]
+        merges = ods_merges(path) if path.suffix.lower() == ".ods" else None
+        return [_sheet_rows(book, name, merges) for name in book.sheet_names]
     encodings = ["utf_8", "utf_16", "cp1252"]
     decoded = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=1).best()
     if decoded is None:
@@ -88,17 +135,21 @@ def _sources(path: Path) -> list[tuple[str, str] | list[list[str]]]:
     return [(str(decoded), delimiter) for delimiter in ",;\t|"]
 
 
-def _sheet_rows(book: CalamineWorkbook, name: str, *, merges: bool) -> list[list[str]]:
+def _sheet_rows(
+    book: CalamineWorkbook, name: str, merges: dict[str, list[Merge]] | None
+) -> list[list[str]]:
     """A cell that is merged over several rows, as a patient's id often is, stands in each."""
-    sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
+    sheet = book.get_sheet_by_name(name, load_merged_cells=merges is None)
     rows = [[_cell_text(cell) for cell in row] for row in sheet.to_python(False)]
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+    for (top, left), (bottom, _) in (
+        sheet.merged_cell_ranges if merges is None else merges.get(name, [])
+    ):
         for row in rows[top + 1 : bottom + 1]:
             row[left : left + 1] = rows[top][left : left + 1]
     return rows
 
 
-def _lines(source: tuple[str, str] | list[list[str]]) -> Iterator[tuple[int, list[str]]]:
+def _lines(source: _Source) -> Iterator[tuple[int, list[str]]]:
     if isinstance(source, list):
         return enumerate(source, 1)
     text = StringIO(source[0], newline="")
