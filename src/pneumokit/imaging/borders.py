@@ -1,34 +1,51 @@
 """Finding the exposed part of a film inside its borders and collimation."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pneumokit.imaging.margins import Lines, margin_depth
 from pneumokit.imaging.scan import Grey
+
+Area = tuple[int, int, int, int]
 
 _SAMPLES_A_LINE = 64
 _FLAT = 0.025  # A line is flat when it spans less than this share of the image's grey range.
 _SMALLEST_SIDE = 16
 
 
-def exposed_area(pixels: Grey) -> tuple[int, int, int, int]:
-    """Left, top, right and bottom of what remains when flat lines are peeled off each side.
+def exposed_area(pixels: Grey) -> Area:
+    """Left, top, right and bottom of what remains when borders and margins are peeled off.
 
     A film's own blank margins go too, so that adding a border changes nothing.
     """
     height, width = pixels.shape
-    left, top, right, bottom = 0, 0, width, height
-    # A margin inside a frame of another shade is flat only once the frame is gone.
+    unframed = _peeled(pixels, (0, 0, width, height), _busy_span)
+    exposed = _peeled(pixels, unframed, _span_inside_margins)
+    return exposed if exposed == unframed else _peeled(pixels, exposed, _busy_span)
+
+
+def sampled_lines(lines: Grey) -> Lines:
+    """The same few samples of every row."""
+    return lines[:, _sampled(lines.shape[1])].astype(np.float32, order="C")
+
+
+def _peeled(pixels: Grey, area: Area, span: Callable[[Lines], tuple[int, int]]) -> Area:
+    left, top, right, bottom = area
+    # A margin inside a frame of another shade shows only once the frame is gone.
     for _ in range(3):
-        first_row, last_row = _busy_span(pixels[top:bottom, left:right])
-        top, bottom = top + first_row, top + last_row
-        first_column, last_column = _busy_span(pixels[top:bottom, left:right].T)
-        left, right = left + first_column, left + last_column
-        if (bottom - top, right - left) == (height, width):
+        first_row, last_row = span(sampled_lines(pixels[top:bottom, left:right]))
+        if last_row - first_row >= _SMALLEST_SIDE:
+            top, bottom = top + first_row, top + last_row
+        first_column, last_column = span(sampled_lines(pixels[top:bottom, left:right].T))
+        if last_column - first_column >= _SMALLEST_SIDE:
+            left, right = left + first_column, left + last_column
+        if (left, top, right, bottom) == area:
             break
-        height, width = bottom - top, right - left
-    return left, top, right, bottom
+        area = left, top, right, bottom
+    return area
 
 
 @lru_cache(1024)
@@ -36,22 +53,27 @@ def _sampled(length: int) -> NDArray[np.intp]:
     return np.linspace(0, length - 1, _SAMPLES_A_LINE).astype(np.intp)
 
 
-def _busy_span(lines: Grey) -> tuple[int, int]:
-    count, length = lines.shape
-    samples = lines[:, _sampled(length)].astype(np.float32, order="C")
-    samples.sort(axis=1)
-    low, high = samples[:, 2], samples[:, -3]
+def _spans_and_range(lines: Lines) -> tuple[Lines, float]:
+    ordered = np.sort(lines, axis=1)
+    low, high = ordered[:, 2], ordered[:, -3]
     spans = high - low
     # Capped, because a label burned into a deep image can be far brighter than any anatomy.
-    grey_range = min(high.max() - low.min(), 6 * np.sort(spans)[count * 7 // 10] or np.inf)
-    if (busy := spans > _FLAT * grey_range).all():
-        return 0, count
+    return spans, min(high.max() - low.min(), 6 * np.sort(spans)[len(lines) * 7 // 10] or np.inf)
+
+
+def _span_inside_margins(lines: Lines) -> tuple[int, int]:
+    _, grey_range = _spans_and_range(lines[:: 1 + len(lines) // 64])
+    return margin_depth(lines, grey_range), len(lines) - margin_depth(lines[::-1], grey_range)
+
+
+def _busy_span(lines: Lines) -> tuple[int, int]:
+    spans, grey_range = _spans_and_range(lines)
+    busy = spans > _FLAT * grey_range
+    if busy.all() or not busy.any():
+        return 0, len(lines)
     edges = np.flatnonzero(np.diff(busy, prepend=False, append=False))
     starts, ends = edges[::2], edges[1::2]
-    if not len(starts):
-        return 0, count
     # Short runs are captions in the border. Long ones all stay: a saturated
     # mediastinum is flat from top to bottom, and must not cost a lung.
     long = ends - starts >= 0.2 * (ends - starts).max()
-    first, last = int(starts[long][0]), int(ends[long][-1])
-    return (first, last) if last - first >= _SMALLEST_SIDE else (0, count)
+    return int(starts[long][0]), int(ends[long][-1])

@@ -25,8 +25,3 @@ def to_standard(pixels: NDArray[Any], orientation: str) -> NDArray[Any]:
 def is_transposed(orientation: str) -> bool:
     """Whether the stored rows run along the body."""
     return orientation.startswith(("H", "F"))
-
-
-def is_mirrored(orientation: str) -> bool:
-    """Whether no rotation alone gives standard display."""
-    return orientation in ("RF", "LH", "FL", "HR")

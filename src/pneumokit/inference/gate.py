@@ -7,6 +7,9 @@ from functools import cache
 
 import numpy as np
 
+from pneumokit.imaging.ct_pictures import is_unwindowed
+from pneumokit.imaging.orientation import STANDARD
+from pneumokit.imaging.photographs import is_photograph
 from pneumokit.imaging.preprocessing import Film, prepare
 from pneumokit.imaging.scan import CT, XRAY, Scan, Tags, modality_named
 from pneumokit.inference.model_file import BUNDLED, ModelFile, open_model_file
@@ -21,6 +24,10 @@ _TRAIN_FOR_CT = (
     "This model reads X-rays; train one for CT with: pneumokit train CT_DATA --recipe ct"
 )
 _NOT_FOR_XRAYS = "the image is an X-ray, and this model reads CT"
+_PHOTOGRAPH = "the image looks like a photograph of a film; give the original file or a scan"
+_UNWINDOWED = (
+    "the picture's values are neither Hounsfield units nor a lung window; give the DICOM slice"
+)
 _LOOKS = {
     "lateral": "looks like a lateral view",
     "CT": f"looks like a CT slice. {_TRAIN_FOR_CT}",
@@ -69,11 +76,16 @@ def refusal(scan: Scan, film: Film, modality: str = XRAY) -> str | None:
     looks = _looks(scan, film)
     if modality == CT:
         if looks[CT] >= _SURE_ENOUGH_OF_CT:
-            return None
+            return _UNWINDOWED if is_unwindowed(scan) else None
         return _NOT_FOR_XRAYS if looks[FRONTAL] > 0.5 else "the image does not look like a chest CT"
     if looks.pop(FRONTAL) >= SURE_ENOUGH:
-        return None
-    return f"the image {_LOOKS[max(looks, key=looks.__getitem__)]}"
+        # A detector's own film may be collimated askew.
+        from_detector = scan.format == "DICOM" and scan.modality == XRAY
+        return _PHOTOGRAPH if not from_detector and is_photograph(scan.pixels) else None
+    look = max(looks, key=looks.__getitem__)
+    if look in ("sideways", "upside down") and scan.tags.orientation not in ("", STANDARD):
+        return f"the pixels disagree with PatientOrientation: turned as it says, they look {look}"
+    return f"the image {_LOOKS[look]}"
 
 
 def is_something_else(tags: Tags) -> bool:
