@@ -1,5 +1,6 @@
 """Films in studies, and real servers on loopback, for the clinic's tests and benchmark."""
 
+import copy
 import json
 import re
 import shutil
@@ -7,12 +8,18 @@ import socket
 import subprocess
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 
 import httpx
 import numpy as np
 import pytest
 from making import chest, command, dicom
 from pydicom import uid
+from pynetdicom import AE, evt
+
+from pneumokit.clinic.pacs.settings import Peer
+
+RESULT_CLASSES = (uid.EnhancedSRStorage, uid.SecondaryCaptureImageStorage)
 
 
 def needs(program):
@@ -67,6 +74,53 @@ def started(log, *arguments, **options):
         process.terminate()
         process.wait(30)
     assert "Traceback" not in log.read_text(), log.read_text()
+
+
+def store(port, *datasets, title="SENDER", tls=None):
+    """Each over an association of its own. Gives the statuses, or None where it is turned away."""
+    statuses = []
+    for dataset in datasets:
+        sender = AE(title)
+        sender.add_requested_context(dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID)
+        association = sender.associate("127.0.0.1", port, tls_args=tls and (tls, "127.0.0.1"))
+        statuses.append(
+            association.send_c_store(dataset).Status if association.is_established else None
+        )
+        association.release()
+    return statuses
+
+
+@contextmanager
+def peer(answer=lambda _: 0, classes=RESULT_CLASSES, tls=None):
+    """A PACS that takes only implicit VR. Gives its address, and what it has stored."""
+    stored = []
+
+    def take(event):
+        assert event.context.transfer_syntax == uid.ImplicitVRLittleEndian
+        if (status := answer(event.dataset)) == 0:
+            stored.append(event.dataset)
+        return status
+
+    entity = AE("PACS")
+    for kind in classes:
+        entity.add_supported_context(kind, uid.ImplicitVRLittleEndian)
+    server = entity.start_server(("127.0.0.1", 0), False, tls, [(evt.EVT_C_STORE, take)])
+    try:
+        yield Peer("PACS", "127.0.0.1", server.server_address[1]), stored
+    finally:
+        server.shutdown()
+
+
+def is_drained(folder):
+    return not list(folder.glob("*/*.dcm"))
+
+
+def variant(model, **card):
+    """The same network under another card, such as one that says that it reads CT."""
+    other = copy.copy(model)
+    other.card = replace(model.card, **card)
+    other.classes = other.card.classes
+    return other
 
 
 class Orthanc:

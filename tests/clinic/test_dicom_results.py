@@ -1,11 +1,13 @@
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pydicom
 import pytest
-from clinic_making import film, needs
+from clinic_making import film, needs, variant
 from making import SAMPLES, chest, ct_slices, phantom, run, save, save_dicom, save_series
 
 import pneumokit
@@ -118,3 +120,54 @@ def test_a_series_gets_one_report_that_points_to_its_suspicious_slice(ct_run, bu
     assert "covers 12 slices" in text
     assert capture.SourceImageSequence[0].ReferencedSOPInstanceUID == slices[7].SOPInstanceUID
     assert "NOT ASSESSED" in written(bundled, folder, tmp_path / "out")[1]
+
+
+def test_a_negative_has_a_probability_of_pneumonia_and_no_certainty(bundled, tmp_path):
+    for threshold, state in ((0.9999, "Absent"), (0.0001, "Present")):
+        model = variant(bundled, threshold=threshold)
+        prediction, text, (report, _) = written(model, film(), tmp_path)
+        percent = round(100 * prediction.probabilities["pneumonia"], 2)
+        assert report.SOPClassUID == pydicom.uid.EnhancedSRStorage
+        assert f'SCT,"{state}")' in text
+        assert re.search(rf'122157.*"{percent}".*\n.*concept mod.*233604007', text)
+        assert ("111012" in text) == (state == "Present")
+
+
+@pytest.mark.parametrize("classes", [("bacterial", "viral"), ("normal", "effusion")])
+def test_a_model_of_something_else_does_not_speak_of_pneumonia(bundled, tmp_path, classes):
+    model = variant(bundled, classes=classes, caveats={})
+    _, text, (_, capture) = written(model, film(), tmp_path)
+    assert "research only" in text
+    assert not re.search("pneumonia|233604007|Absent", text + capture.ImageComments, re.I)
+
+
+def test_a_forced_result_names_the_check_that_it_failed(bundled, tmp_path):
+    writer = pneumokit.DicomWriter(bundled, tmp_path)
+    (prediction,) = bundled.stream(film(ViewPosition="LL"), force=True, then=writer)
+    report, capture = map(pydicom.dcmread, prediction.dicom)
+    for text in (report.to_json(), capture.ImageComments):
+        assert re.search("FORCED.*the DICOM view is LL", text)
+
+
+def test_different_content_never_shares_a_uid(bundled, tmp_path):
+    source, writer = film(), pneumokit.DicomWriter(bundled, tmp_path)
+    changes = {"PatientID": "B", "PixelData": (chest() // 2).tobytes(), "ViewPosition": "LL"}
+    paths = [*next(iter(bundled.stream(source, then=writer))).dicom]
+    for keyword, value in changes.items():
+        setattr(source, keyword, value)
+        paths += next(iter(bundled.stream(source, then=writer))).dicom
+    paths += next(iter(bundled.stream(source, force=True, then=writer))).dicom
+    assert len(set(paths)) == len(paths) == 9
+
+
+def test_an_unknown_class_keeps_its_prediction_and_the_rest_go_on(bundled, tmp_path):
+    sources = [film(SOPClassUID="1.2.826.0.1.3680043.8.498.1"), film()]
+    first, second = bundled.stream(sources, then=pneumokit.DicomWriter(bundled, tmp_path))
+    assert (first.status, len(second.dicom)) == ("assessed", 2)
+    assert "SOPClassUID" in first.dicom_error
+
+
+def test_the_files_and_their_folder_are_private(bundled, tmp_path):
+    prediction, _, _ = written(bundled, film(), tmp_path / "out")
+    modes = [Path(path).stat().st_mode & 0o777 for path in (tmp_path / "out", *prediction.dicom)]
+    assert modes == [0o700, 0o600, 0o600]

@@ -7,7 +7,6 @@ import socket
 import ssl
 import subprocess
 from collections import Counter
-from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,68 +14,33 @@ from types import SimpleNamespace
 import pydicom
 import pytest
 from clinic_making import (
+    RESULT_CLASSES,
     Orthanc,
     certificate,
     film,
     free_port,
+    is_drained,
     names_the_patient,
     needs,
+    peer,
     started,
+    store,
     until,
 )
 from making import chest, ct_slices, phantom, run, save_dicom
-from pydicom import uid
-from pynetdicom import AE, evt
 
 import pneumokit
+from pneumokit.clinic.pacs.health import status_of
 from pneumokit.clinic.pacs.node import running_node
 from pneumokit.clinic.pacs.settings import Caller, Peer, Settings, Tls
 from pneumokit.clinic.pacs.spool import Spool
 
 pytestmark = needs("storescu")
-RESULT_CLASSES = (uid.Comprehensive3DSRStorage, uid.SecondaryCaptureImageStorage)
-
-
-def store(port, *datasets, title="SENDER", tls=None):
-    """Each over an association of its own. Gives the statuses, or None where it is turned away."""
-    statuses = []
-    for dataset in datasets:
-        sender = AE(title)
-        sender.add_requested_context(dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID)
-        association = sender.associate("127.0.0.1", port, tls_args=tls and (tls, "127.0.0.1"))
-        statuses.append(
-            association.send_c_store(dataset).Status if association.is_established else None
-        )
-        association.release()
-    return statuses
-
-
-@contextmanager
-def peer(answer=lambda _: 0, classes=RESULT_CLASSES, tls=None):
-    """A PACS that takes only implicit VR. Gives its address, and what it has stored."""
-    stored = []
-
-    def take(event):
-        assert event.context.transfer_syntax == uid.ImplicitVRLittleEndian
-        if (status := answer(event.dataset)) == 0:
-            stored.append(event.dataset)
-        return status
-
-    entity = AE("PACS")
-    for kind in classes:
-        entity.add_supported_context(kind, uid.ImplicitVRLittleEndian)
-    server = entity.start_server(("127.0.0.1", 0), False, tls, [(evt.EVT_C_STORE, take)])
-    yield Peer("PACS", "127.0.0.1", server.server_address[1]), stored
-    entity.shutdown()
 
 
 def routed(pacs):
     jobs = pacs.api.get("/jobs?expand").json()
     return sum(job["Content"]["CountOperations"] for job in jobs if job["State"] == "Success")
-
-
-def is_drained(folder):
-    return not list(folder.glob("*/*.dcm"))
 
 
 @needs("Orthanc")
@@ -105,7 +69,7 @@ def test_every_acknowledged_film_gets_one_result_through_a_kill_and_an_outage(tm
     with started(tmp_path / "2.log", *node) as second:
         # Only films that were never acknowledged need sending again; a few others are too.
         assert send(second.port, paths[:5] + paths[done:]).wait() == 0
-        until(lambda: Spool(folder).status()["faults"])
+        until(lambda: status_of(Spool(folder))["faults"])
         health = run("pacs", "--status", "--folder", folder)
         assert health.returncode == 1
         assert json.loads(health.stdout)["waiting_for_delivery"] > 0
@@ -113,7 +77,7 @@ def test_every_acknowledged_film_gets_one_result_through_a_kill_and_an_outage(tm
             until(lambda: is_drained(folder), 400)
             series = pacs.api.get("/series?expand").json()
             studies = pacs.api.get("/studies?expand").json()
-        until(lambda: Spool(folder).status()["healthy"])
+        until(lambda: status_of(Spool(folder))["healthy"])
     assert Counter((s["MainDicomTags"]["Modality"], len(s["Instances"])) for s in series) == {
         ("SR", 1): 500,
         ("OT", 1): 500,
@@ -122,7 +86,7 @@ def test_every_acknowledged_film_gets_one_result_through_a_kill_and_an_outage(tm
     assert {
         s["MainDicomTags"]["StudyInstanceUID"] for s in studies if len(s["Series"]) == 2
     } == sent
-    assert Spool(folder).status()["results"] == {"assessed": 500}
+    assert status_of(Spool(folder))["results"] == {"assessed": 500}
     for path in (*tmp_path.glob("?.log"), *(p for p in folder.rglob("*") if p.is_file())):
         assert not names_the_patient(path.read_bytes())
 
@@ -160,6 +124,7 @@ def test_silent_mode_logs_by_study_and_keeps_no_image(bundled, tmp_path):
         subprocess.run(["storescu", "--propose-lossless", *address, packed], check=True)
         until(lambda: is_drained(folder))
         assert store(node.port, source) == [0]
+        until(lambda: is_drained(folder))
         assert run("pacs", "--status", "--folder", folder).returncode == 0
         assert "Another node" in run("pacs", "--port", 0, "--folder", folder).stderr
     assert node.returncode == 0
@@ -178,32 +143,14 @@ def test_a_full_disk_answers_a700_and_success_means_stored(bundled, tmp_path, mo
         with monkeypatch.context() as patch:
             patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**6))
             assert store(port, film()) == [0xA700]
+        health = status_of(Spool(tmp_path))
+        assert (health["healthy"], health["refused_stores"]) == (False, 1)
         assert is_drained(tmp_path)
         (source,) = ct_slices(phantom(slices=1))
         assert store(port, source) == [0]
         (path,) = (tmp_path / "incoming").iterdir()
         assert pydicom.dcmread(path).PixelData == source.PixelData
-
-
-def test_a_series_sent_slice_by_slice_has_one_result_and_late_slices_their_own(ct_run, tmp_path):
-    model, slices = (
-        pneumokit.load_model(ct_run.model),
-        ct_slices(phantom(60, slices=14, lesion=[4])),
-    )
-    results = []
-    with peer() as (pacs, stored):
-        settings = Settings(tmp_path, port=0, destination=pacs, quiet_seconds=3)
-        with running_node(model, settings, results.append) as port:
-            assert set(store(port, *slices[11::-1], *slices[:2])) == {0}
-            until(lambda: len(stored) == 2)
-            store(port, *slices[10:])
-            until(lambda: len(stored) == 4 and is_drained(tmp_path))
-    assert [result["images"] for result in results] == [12, 2]
-    assert results[0]["probabilities"] == model.predict(slices[:12])[0].probabilities
-    assert len({one.SOPInstanceUID for one in stored}) == 4
-    assert (
-        sum("only 2 slices that came late" in one.get("ImageComments", "") for one in stored) == 1
-    )
+        assert status_of(Spool(tmp_path))["healthy"]
 
 
 def test_a_result_that_the_pacs_refuses_is_kept_and_holds_up_no_other(bundled, tmp_path):
@@ -214,7 +161,7 @@ def test_a_result_that_the_pacs_refuses_is_kept_and_holds_up_no_other(bundled, t
     ):
         store(port, film(), film())
         until(lambda: len(stored) == 2 and len(list(tmp_path.glob("outgoing/*"))) == 2)
-        until(lambda: "no objects of this kind" in str(Spool(tmp_path).status()["faults"]))
+        until(lambda: "no objects of this kind" in str(status_of(Spool(tmp_path))["faults"]))
     with (
         peer() as (pacs, stored),
         running_node(bundled, Settings(tmp_path, port=0, destination=pacs)),
@@ -245,12 +192,14 @@ def test_beyond_loopback_it_needs_a_list_of_callers(tmp_path):
 
 
 @needs("openssl")
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 def test_tls_both_ways_and_no_caller_without_a_certificate(bundled, tmp_path):
     tls = Tls(*certificate(tmp_path), tmp_path / "certificate.pem")
     with peer(tls=tls.context(ssl.Purpose.CLIENT_AUTH)) as (pacs, stored):
         settings = Settings(tmp_path / "node", port=0, destination=pacs, tls=tls, send_tls=True)
-        with running_node(bundled, settings) as port, socket.create_connection(("127.0.0.1", port)):
-            # That idle connection must not keep the others waiting.
+        with socket.socket() as idle, running_node(bundled, settings) as port:
+            # This must not keep the others waiting, nor trouble the node as it stops.
+            idle.connect(("127.0.0.1", port))
             assert store(port, film()) == [None]
             assert store(port, film(), tls=ssl.create_default_context(cafile=tls.authority)) == [
                 None

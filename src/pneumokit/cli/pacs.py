@@ -34,8 +34,11 @@ def pacs(
         Option(metavar="DIR", help="For the spool and the results. Default: in your data folder."),
     ] = None,
     quiet: Annotated[
-        float, Option(min=0, metavar="SECONDS", help="A CT series is whole after this silence.")
+        float, Option(min=0, metavar="SECONDS", help="Score a CT study after this silence.")
     ] = 30,
+    keep: Annotated[
+        float, Option(min=0, metavar="HOURS", help="Keep CT slices this long, for late ones.")
+    ] = 24,
     tls_cert: Certificate = None,
     tls_key: Key = None,
     tls_ca: Annotated[
@@ -48,14 +51,16 @@ def pacs(
     ] = None,
 ) -> None:
     """Run a DICOM node that scores films and CT for a PACS."""
+    from pneumokit.clinic.pacs.health import status_of
     from pneumokit.clinic.pacs.ledger import Ledger
     from pneumokit.clinic.pacs.settings import Caller, Peer, Settings, Tls
-    from pneumokit.clinic.pacs.spool import Spool
+    from pneumokit.clinic.pacs.spool import Spool, usable_folder
     from pneumokit.clinic.storage import default_place
 
     folder = folder or default_place("pacs")
     if status or export:
-        health = Spool(folder).status()
+        with usable_folder(folder):
+            health = status_of(Spool(folder))
         if export:
             with closing(Ledger(folder)) as ledger:
                 ledger.export(export)
@@ -65,12 +70,13 @@ def pacs(
 
     from pneumokit.clinic.pacs.node import running_node
     from pneumokit.inference.model import load_model
-    from pneumokit.inference.prediction import NOTICE
+    from pneumokit.inference.prediction import notice
 
     callers = tuple(map(Caller.from_text, allow or ()))
     destination = Peer.from_text(send_to) if send_to else None
     tls = Tls(tls_cert, tls_key, tls_ca)
-    settings = Settings(folder, title, host, port, callers, destination, tls, send_tls, quiet)
+    settings = Settings(folder, title, host, port, callers, destination, tls, send_tls, quiet, keep)
+    loaded = load_model(model)
     speaking, stopped = threading.Lock(), threading.Event()
 
     def tell(result: dict[str, Any]) -> None:
@@ -78,10 +84,11 @@ def pacs(
             say(json.dumps(result))
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), running_node(load_model(model), settings, tell) as bound:
+    if hasattr(signal, "SIGHUP"):  # Films keep coming when the terminal has closed.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    with suppress(KeyboardInterrupt), running_node(loaded, settings, tell) as bound:
         mode = f"Results go to {send_to}." if send_to else "Silent mode: nothing is sent."
-        log.info(
-            "%s listens on %s:%d. %s\nFolder: %s\n%s", title, host, bound, mode, folder, NOTICE
-        )
+        log.info("%s listens on %s:%d. %s", title, host, bound, mode)
+        log.info("Folder: %s\n%s", folder, notice(loaded.classes))
         while not stopped.wait(1):  # In short waits, since Windows interrupts no other kind.
             pass

@@ -1,67 +1,81 @@
-"""The content of the structured report, on template TID 1500."""
+"""The structured report, on template TID 1500."""
 
-from collections.abc import Sequence
-from importlib.metadata import version
+from typing import Any
 
 from highdicom import sr
 from pydicom import Dataset
 from pydicom.sr.coding import Code
 
-from pneumokit.clinic.dicom.origin import derived_uid
-from pneumokit.datasets.labels import has_normal_class, label_key
+from pneumokit.clinic.dicom.result import VERSION, Result
+from pneumokit.clinic.dicom.source_reference import derived_uid
+from pneumokit.datasets.labels import detects_pneumonia, has_normal_class
 from pneumokit.imaging.scan import MAKER
-from pneumokit.inference.model import Model
-from pneumokit.inference.prediction import NOTICE, SLICES_SHOWN, Prediction
-
-VERSION = version("pneumokit")
+from pneumokit.inference.prediction import notice
 
 _PNEUMONIA = Code("233604007", "SCT", "Pneumonia")
-_PRESENT, _ABSENT = Code("52101004", "SCT", "Present"), Code("2667000", "SCT", "Absent")
+_PRESENT, _ABSENT = Code("52101004", "SCT", "Present"), Code("272519000", "SCT", "Absent")
 _INDETERMINATE = Code("82334004", "SCT", "Indeterminate")
-_CERTAINTY, _PERCENT = Code("111012", "DCM", "Certainty of Finding"), Code("%", "UCUM", "Percent")
+_CERTAINTY = Code("111012", "DCM", "Certainty of Finding")
+_PROBABILITY = Code("122157", "DCM", "Probability")
+_PERCENT = Code("%", "UCUM", "Percent")
+_FINDING = Code("121071", "DCM", "Finding")
 _COMMENT = Code("121106", "DCM", "Comment")
 _DEVICE = Code("121007", "DCM", "Device")
 _PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
 
 
-def report_content(
-    model: Model, prediction: Prediction, shown: Sequence[Dataset], tracking_uid: str, scope: str
-) -> sr.MeasurementReport:
-    """`shown` are the images to point to, and `scope` says in words what was looked at."""
-    # A model of other classes gives its call in words only.
-    coded = has_normal_class(model.classes) and [*map(label_key, model.classes[1:])] == [
-        "pneumonia"
-    ]
-    state, measurements = _INDETERMINATE, []
-    if prediction.probabilities and prediction.label:
-        state = _ABSENT if prediction.label == model.classes[0] else _PRESENT
-        chance = prediction.probabilities[model.classes[1] if coded else prediction.label]
-        measurements.append(sr.Measurement(_CERTAINTY, round(100 * chance, 2), _PERCENT))
+def structured_report(result: Result, summary: str, attributes: dict[str, Any]) -> Dataset:
+    """An Enhanced SR, which is the plainest class that holds numbers."""
+    model, images = result.model, result.reference.images
     parameters = [f"Model: {model.name}", f"SHA-256: {model.file.sha256}"]
-    parameters += [f"Threshold: {model.threshold:.4g}"] if model.threshold else []
+    if model.threshold:
+        parameters.append(f"Threshold: {model.threshold:.4g}")
+    tracking_uid = derived_uid(result.reference.series_uid(model.file.sha256), *images)
     group = sr.MeasurementsAndQualitativeEvaluations(
         sr.TrackingIdentifier(tracking_uid, f"{MAKER} result"),
         algorithm_id=sr.AlgorithmIdentification(MAKER, VERSION, parameters),
-        measurements=measurements,
-        qualitative_evaluations=[sr.QualitativeEvaluation(_PNEUMONIA, state)] if coded else [],
+        measurements=_measurements(result),
+        qualitative_evaluations=_evaluations(result),
         source_images=[
             sr.SourceImageForMeasurementGroup(image.SOPClassUID, image.SOPInstanceUID)
-            for image in shown
+            for image in result.key_images
         ],
     )
-    for comment in (summary(prediction, scope), *model.card.caveats.values(), NOTICE):
+    for comment in (summary, *model.card.caveats.values(), notice(model.classes)):
         group[0].ContentSequence.append(sr.TextContentItem(_COMMENT, comment, "CONTAINS"))
     device = sr.DeviceObserverIdentifyingAttributes(derived_uid(model.file.sha256), name=MAKER)
     context = sr.ObservationContext(
         observer_device_context=sr.ObserverContext(sr.CodedConcept.from_code(_DEVICE), device)
     )
-    return sr.MeasurementReport(context, _PROCEDURE, [group])
+    content = sr.MeasurementReport(context, _PROCEDURE, [group])
+    return sr.EnhancedSR(list(images.values()), content, is_complete=True, **attributes)
 
 
-def summary(prediction: Prediction, scope: str) -> str:
-    """The result in words, such that a refusal cannot be read as a negative."""
-    if prediction.status != "assessed":
-        return f"NOT ASSESSED: {prediction.reason}. This is not a negative result. {scope}".strip()
-    numbers = ", ".join(str(one.number) for one in prediction.slices[:SLICES_SHOWN])
-    where = f"Most suspicious slices, counted from the head: {numbers}." if numbers else ""
-    return " ".join(filter(None, (f"Result: {prediction.headline()}.", scope, where)))
+def _evaluations(result: Result) -> list[sr.QualitativeEvaluation]:
+    """A model of other classes gives its call in words only."""
+    classes = result.model.classes
+    if not detects_pneumonia(classes):
+        return []
+    states = {None: _INDETERMINATE, classes[0]: _ABSENT, classes[1]: _PRESENT}
+    return [sr.QualitativeEvaluation(_PNEUMONIA, states[result.prediction.label])]
+
+
+def _measurements(result: Result) -> list[sr.Measurement]:
+    classes = result.model.classes
+    label, probabilities = result.prediction.label, result.prediction.probabilities
+    if label is None or probabilities is None:
+        return []
+    found = []
+    if detects_pneumonia(classes):
+        probability = _percentage(_PROBABILITY, probabilities[classes[1]])
+        of_pneumonia = sr.CodeContentItem(_FINDING, _PNEUMONIA, "HAS CONCEPT MOD")
+        probability[0].ContentSequence = sr.ContentSequence([of_pneumonia])
+        found.append(probability)
+    # PS3.16 defines certainty for a finding that was detected, and a negative has none.
+    if not (has_normal_class(classes) and label == classes[0]):
+        found.append(_percentage(_CERTAINTY, probabilities[label]))
+    return found
+
+
+def _percentage(name: Code, probability: float) -> sr.Measurement:
+    return sr.Measurement(name, round(100 * probability, 2), _PERCENT)

@@ -1,124 +1,135 @@
-"""A prediction as a structured report and a secondary capture."""
+"""A result as DICOM objects, and as their files."""
 
 import warnings
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from highdicom import sc, sr
-from pydicom import Dataset
+from pydicom import Dataset, uid
 
-from pneumokit.clinic.dicom.origin import FaultyTagError, Origin, origin_of
-from pneumokit.clinic.dicom.report import VERSION, report_content, summary
+from pneumokit.clinic.dicom.capture import secondary_capture
+from pneumokit.clinic.dicom.report import structured_report
+from pneumokit.clinic.dicom.result import VERSION, Result
+from pneumokit.clinic.dicom.source_reference import FaultyTagError, derived_uid
 from pneumokit.errors import UsageError
 from pneumokit.imaging.dicom import tags_of
 from pneumokit.imaging.headers import header_of
 from pneumokit.imaging.reader import Source
 from pneumokit.imaging.scan import MAKER, Scan
-from pneumokit.imaging.sniffing import is_series
 from pneumokit.inference.gate import is_something_else
 from pneumokit.inference.model import Model
-from pneumokit.inference.overlay import draw_result
-from pneumokit.inference.prediction import NOTICE, SLICES_SHOWN, Prediction
-from pneumokit.outputs import replacing
-
-NOT_DICOM = "the source has no DICOM header, and so no study"
-_REPORT_SERIES, _CAPTURE_SERIES = 9901, 9902
+from pneumokit.inference.prediction import Prediction
+from pneumokit.outputs import make_private_folder, replacing
 
 # It quotes the patient's name, whenever that is a single word.
 warnings.filterwarnings("ignore", message=r"(?s)The string .* is unlikely to represent")
 
 
-def result_objects(
-    model: Model, source: Source, scan: Scan | None, prediction: Prediction, *, late: bool = False
-) -> list[Dataset]:
-    """A report and, where there is a score, a picture. None for what is plainly no chest image.
+@dataclass(frozen=True)
+class ObjectKind:
+    """One of a result's objects. Each of its `sop_classes` can hold it, and the plainest is first.
 
-    `late` marks slices that came after the rest of their series was scored.
+    `build(result, summary, attributes)` gives None where a result has no such object.
     """
-    if (header := header_of(source)) is None:
-        raise FaultyTagError(NOT_DICOM)
-    if prediction.status != "assessed" and is_something_else(tags_of(header)):
+
+    name: str
+    series_number: int
+    sop_classes: tuple[str, ...]
+    build: Callable[[Result, str, dict[str, Any]], Dataset | None]
+
+
+_SR_CLASSES = (uid.EnhancedSRStorage, uid.ComprehensiveSRStorage, uid.Comprehensive3DSRStorage)
+OBJECT_KINDS = (
+    ObjectKind("report", 9901, _SR_CLASSES, structured_report),
+    ObjectKind("heat map", 9902, (uid.SecondaryCaptureImageStorage,), secondary_capture),
+)
+
+
+def result_objects(
+    result: Result, version: int = 1, predecessors: Sequence[Sequence[str]] = ()
+) -> list[Dataset]:
+    """The report, then the other objects. None at all for what is plainly no chest image.
+
+    A `version` after the first supersedes the `predecessors`: the class, series and instance UID
+    of each earlier report.
+    """
+    if result.prediction.status != "assessed" and is_something_else(tags_of(result.header)):
         return []
-    origin = origin_of(source, header)
-    shown, scope = [origin.first], ""
-    if is_series(source):
-        scope = (
-            f"This covers only {len(source.frames)} slices that came late."
-            if late
-            else f"This covers {len(source.frames)} slices."
-        )
-        if prediction.slices:
-            frames = source.ordered()[0]
-            uids = (frames[one.number - 1].uid for one in prediction.slices[:SLICES_SHOWN])
-            shown = [origin.images[uid] for uid in dict.fromkeys(uids)]
-    content = report_content(
-        model, prediction, shown, origin.instance_uid(model.file.sha256), scope
-    )
-    own = _identity(model, origin, "report", _REPORT_SERIES)
-    found: list[Dataset] = [
-        sr.Comprehensive3DSR(list(origin.images.values()), content, is_complete=True, **own)
-    ]
-    if scan is not None and prediction.status == "assessed":
-        footer = f"{MAKER} {VERSION}, model {model.name}, SHA-256 {model.file.sha256[:16]}"
-        capture = sc.SCImage.from_ref_dataset(
-            origin.first,
-            np.asarray(draw_result(scan, prediction, footer=footer + late * ", late slices only")),
-            "RGB",
-            8,
-            "PATIENT",
-            patient_orientation=("L", "P" if is_series(source) else "F"),
-            **_identity(model, origin, "heat map", _CAPTURE_SERIES),
-        )
-        capture.BodyPartExamined, capture.BurnedInAnnotation = "CHEST", "YES"
-        capture.ImageComments = f"{summary(prediction, scope)} {NOTICE}"
-        capture.DerivationDescription = f"Model {model.name}, SHA-256 {model.file.sha256}"
-        capture.SourceImageSequence = [reference := Dataset()]
-        reference.ReferencedSOPClassUID = shown[0].SOPClassUID
-        reference.ReferencedSOPInstanceUID = shown[0].SOPInstanceUID
-        found.append(capture)
-    return found
+    summary, model_hash = result.summary, result.model.file.sha256
+    if version > 1:
+        summary += f" This is version {version}, and supersedes the earlier result."
+    history = [str(version), *(instance for _, _, instance in predecessors)]
+    objects = []
+    for kind in OBJECT_KINDS:
+        attributes = {
+            "series_instance_uid": result.reference.series_uid(model_hash, kind.name),
+            "sop_instance_uid": derived_uid(result.fingerprint, kind.name, *history),
+            "series_number": kind.series_number,
+            "instance_number": version,
+            "series_description": f"{MAKER} {kind.name}, research use only",
+            "manufacturer": MAKER,
+            "manufacturer_model_name": MAKER,
+            "software_versions": [VERSION, model_hash],
+            "content_qualification": "RESEARCH",
+            "specific_character_set": "ISO_IR 192",
+        }
+        if (built := kind.build(result, summary, attributes)) is not None:
+            objects.append(built)
+    if predecessors:
+        objects[0].PredecessorDocumentsSequence = [
+            _document_reference(objects[0].StudyInstanceUID, *uids) for uids in predecessors
+        ]
+    return objects
 
 
-def encoded(result: Dataset) -> bytes:
-    """The content of its `.dcm` file."""
-    result.save_as(content := BytesIO(), enforce_file_format=True)
-    return content.getvalue()
+def file_contents(objects: Sequence[Dataset]) -> dict[str, bytes]:
+    """The content of each object's `.dcm` file, by its name."""
+    contents = {}
+    for one in objects:
+        one.save_as(content := BytesIO(), enforce_file_format=True)
+        contents[f"{one.SOPInstanceUID}.dcm"] = content.getvalue()
+    return contents
+
+
+def cause_of(error: Exception) -> str:
+    """Why objects were not written. A library's own message could quote the patient's header."""
+    if isinstance(error, FaultyTagError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"the result cannot be saved: {error.strerror.lower()}"
+    return f"no valid object can be made from the source's header ({type(error).__name__})"
 
 
 class DicomWriter:
-    """For `Model.stream(..., then=)`: writes each prediction's objects to `folder`."""
+    """For `Model.stream(..., then=)`: writes each prediction's objects, privately, to `folder`."""
 
     def __init__(self, model: Model, folder: Path | str) -> None:
         self._model, self._folder = model, Path(folder)
         if self._folder.is_file():
             raise UsageError(f"{folder} is a file; DICOM results need a folder.")
-        self._folder.mkdir(parents=True, exist_ok=True)
+        make_private_folder(self._folder)
 
     def __call__(self, source: Source, scan: Scan | None, prediction: Prediction) -> Prediction:
+        if (header := header_of(source)) is None:
+            return replace(
+                prediction, dicom_error="the source has no DICOM header, and so no study"
+            )
         try:
-            results = result_objects(self._model, source, scan, prediction)
-        except FaultyTagError as error:
-            return replace(prediction, dicom_error=str(error))
-        paths = [self._folder / f"{one.SOPInstanceUID}.dcm" for one in results]
-        for path, result in zip(paths, results, strict=True):
-            with replacing(path) as draft:
-                draft.write_bytes(encoded(result))
-        return replace(prediction, dicom=tuple(map(str, paths)))
+            result = Result(self._model, source, header, scan, prediction)
+            contents = file_contents(result_objects(result))
+            for name, content in contents.items():
+                with replacing(self._folder / name) as draft:
+                    draft.write_bytes(content)
+        except Exception as error:  # One input must cost neither its prediction nor the others.
+            return replace(prediction, dicom_error=cause_of(error))
+        return replace(prediction, dicom=tuple(str(self._folder / name) for name in contents))
 
 
-def _identity(model: Model, origin: Origin, kind: str, number: int) -> dict[str, Any]:
-    return {
-        "series_instance_uid": origin.series_uid(model.file.sha256, kind),
-        "sop_instance_uid": origin.instance_uid(model.file.sha256, kind),
-        "series_number": number,
-        "instance_number": 1,
-        "series_description": f"{MAKER} {kind}, research use only",
-        "manufacturer": MAKER,
-        "manufacturer_model_name": MAKER,
-        "software_versions": [VERSION, model.file.sha256],
-        "content_qualification": "RESEARCH",
-        "specific_character_set": "ISO_IR 192",
-    }
+def _document_reference(study: str, sop_class: str, series: str, instance: str) -> Dataset:
+    reference, in_series, document = Dataset(), Dataset(), Dataset()
+    document.ReferencedSOPClassUID, document.ReferencedSOPInstanceUID = sop_class, instance
+    in_series.SeriesInstanceUID, in_series.ReferencedSOPSequence = series, [document]
+    reference.StudyInstanceUID, reference.ReferencedSeriesSequence = study, [in_series]
+    return reference

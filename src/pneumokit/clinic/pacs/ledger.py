@@ -1,16 +1,22 @@
 """What a node has scored, by study. It holds UIDs and results, and no patient's name or id."""
 
 import json
+import sqlite3
 import threading
 from collections.abc import Iterable, Mapping
 from contextlib import closing
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from pydicom.uid import Comprehensive3DSRStorage
+
+from pneumokit.clinic.dicom.source_reference import derived_uid
+from pneumokit.clinic.pacs.spool import digest
 from pneumokit.clinic.storage import open_database
 from pneumokit.outputs import TableWriter
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 COLUMNS = (
     "time",
     "study",
@@ -24,62 +30,142 @@ COLUMNS = (
     "dicom_error",
     "model",
 )
+_SINCE_FORMAT_2 = ("superseded", "setup", "job", "revision")
+_INDEX = "CREATE INDEX results_by_job ON results (job)"
 _SCHEMA = f"""
-CREATE TABLE results ({", ".join(COLUMNS)});
-CREATE TABLE answered (name TEXT, setup TEXT, PRIMARY KEY (setup, name)) WITHOUT ROWID;
+CREATE TABLE results ({", ".join(COLUMNS + _SINCE_FORMAT_2)});
 CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT);
+{_INDEX};
 """
 
 
+@dataclass(frozen=True)
+class Revision:
+    """What tells a result from the next for the same input.
+
+    `checksums` has each image that it covers, and `report` its report's class, series and instance
+    UID, if one was made. A `merged` series had several series UIDs.
+    """
+
+    version: int
+    fingerprint: str
+    checksums: dict[str, int]
+    report: list[str]
+    merged: bool = False
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A result that nothing has superseded."""
+
+    row: int
+    series: str | None
+    images: int
+    status: str
+    dicom_error: str | None
+    revision: Revision
+
+    @property
+    def checksums(self) -> dict[str, int]:
+        """The images that it covers."""
+        return self.revision.checksums
+
+
 class Ledger:
-    """May be shared between threads. `setup` tells apart answers under other models or modes."""
+    """May be shared between threads. `setup` tells apart results under other models or modes.
+
+    Without a `setup` it is only read, and so an older format is left as it is.
+    """
 
     def __init__(self, folder: Path, setup: str = "") -> None:
         path = folder / "results.sqlite"
         self._database = open_database(path, _SCHEMA, kind=0x706B6C67, version=FORMAT_VERSION)
         self._database.execute("PRAGMA journal_mode = WAL")
+        if setup and self._database.execute("PRAGMA table_info(answered)").fetchone():
+            _migrate_format_1(self._database)
         self._setup = setup
         self._lock = threading.Lock()
 
-    def has(self, name: str) -> bool:
-        """Whether the image or series of this name has had its result."""
-        query = "SELECT 1 FROM answered WHERE setup = ? AND name = ?"
+    def current(self, job: str) -> list[Entry]:
+        """The results that stand for a film, or for the series of a CT study."""
+        query = (
+            "SELECT rowid, series, images, status, dicom_error, revision FROM results "
+            "WHERE job = ? AND setup = ? AND superseded IS NULL ORDER BY rowid"
+        )
         with self._lock:
-            return self._database.execute(query, (self._setup, name)).fetchone() is not None
+            rows = self._database.execute(query, (job, self._setup)).fetchall()
+        return [
+            Entry(row, series, images, status, error, Revision(**json.loads(revision)))
+            for row, series, images, status, error, revision in rows
+        ]
 
-    def add(self, names: Iterable[str], result: Mapping[str, Any]) -> None:
-        """Record a result, and that it answers these names, in one step."""
-        cells = [json.dumps(v) if isinstance(v, dict) else v for v in map(result.get, COLUMNS)]
+    def add(
+        self, job: str, record: Mapping[str, Any], revision: Revision, superseded: Iterable[Entry]
+    ) -> None:
+        """Record a result, and that it supersedes others, in one step."""
+        cells = [json.dumps(v) if isinstance(v, dict) else v for v in map(record.get, COLUMNS)]
+        cells += [None, self._setup, job, json.dumps(asdict(revision))]
         with self._lock, self._database as database:
             database.execute(f"INSERT INTO results VALUES ({', '.join('?' * len(cells))})", cells)
-            answered = [(name, self._setup) for name in names]
-            database.executemany("INSERT OR IGNORE INTO answered VALUES (?, ?)", answered)
+            database.executemany(
+                "UPDATE results SET superseded = ? WHERE rowid = ?",
+                [(record["time"], entry.row) for entry in superseded],
+            )
 
-    def note(self, name: str, value: str | None) -> None:
-        """Leave the latest fault of a kind for `summary`, or clear it with None."""
+    def save_notes(self, notes: Mapping[str, str]) -> None:
+        """Replace what the node says of its health."""
         with self._lock, self._database as database:
-            if value is None:
-                database.execute("DELETE FROM notes WHERE name = ?", (name,))
-            else:
-                database.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", (name, value))
+            database.execute("DELETE FROM notes")
+            database.executemany("INSERT INTO notes VALUES (?, ?)", notes.items())
+
+    def notes(self) -> dict[str, str]:
+        """What the node last said of its health."""
+        with self._lock:
+            return dict(self._database.execute("SELECT name, value FROM notes"))
 
     def summary(self) -> dict[str, Any]:
-        """Results by status, the time of the last, and the faults that stand."""
+        """Results by status, how many got no DICOM objects, and the time of the last."""
         with self._lock:
             run = self._database.execute
-            return {
-                "results": dict(run("SELECT status, count(*) FROM results GROUP BY status")),
-                "last_result": run("SELECT max(time) FROM results").fetchone()[0],
-                "faults": dict(run("SELECT name, value FROM notes")),
-            }
+            unwritten, last = run("SELECT count(dicom_error), max(time) FROM results").fetchone()
+            results = dict(run("SELECT status, count(*) FROM results GROUP BY status"))
+        return {"results": results, "results_not_written": unwritten, "last_result": last}
 
     def export(self, path: Path) -> None:
         """Write every result as CSV, study by study."""
-        with self._lock, closing(TableWriter(path, COLUMNS)) as table:
-            for row in self._database.execute("SELECT * FROM results ORDER BY study, time"):
-                table.write(row)
+        columns = (*COLUMNS, "superseded")
+        with self._lock, closing(TableWriter(path, columns)) as table:
+            for row in self._database.execute("SELECT * FROM results ORDER BY study, time, rowid"):
+                table.write(map(dict(row).get, columns))
 
     def close(self) -> None:
         """Close the database."""
         with self._lock:
             self._database.close()
+
+
+def _migrate_format_1(database: sqlite3.Connection) -> None:
+    """Tie each result to its input, so that a later one can supersede it."""
+    with database:
+        database.execute("BEGIN")
+        for column in _SINCE_FORMAT_2:
+            database.execute(f"ALTER TABLE results ADD COLUMN {column}")
+        answered = {tuple(row) for row in database.execute("SELECT name, setup FROM answered")}
+        for row in database.execute("SELECT rowid, * FROM results").fetchall():
+            study, series, instance = (row[key] or "" for key in ("study", "series", "instance"))
+            job, name = digest(study), digest(study, series)
+            image = digest(study, series, instance)
+            setups = [f"{row['model'][:16]} {mode}" for mode in ("sent", "silent")]
+            checksums, report = {}, []
+            if any((f"{image}.dcm", setup) in answered for setup in setups):
+                job, name, checksums = image, f"{image}.dcm", {image: 0}
+            setup = setups[0] if (name, setups[0]) in answered else setups[1]
+            if instance and setup == setups[0] and not row["dicom_error"]:
+                own_series = derived_uid(study, series, row["model"], "report")
+                report = [Comprehensive3DSRStorage, own_series, derived_uid(own_series, instance)]
+            database.execute(
+                "UPDATE results SET setup = ?, job = ?, revision = ? WHERE rowid = ?",
+                (setup, job, json.dumps(asdict(Revision(1, "", checksums, report))), row["rowid"]),
+            )
+        for statement in ("DROP TABLE answered", _INDEX, "PRAGMA user_version = 2"):
+            database.execute(statement)

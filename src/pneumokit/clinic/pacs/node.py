@@ -1,38 +1,26 @@
-"""The DICOM node: it answers C-ECHO and C-STORE, and keeps its workers going."""
+"""The DICOM node: a Storage SCP, workers that score, and a Storage SCU, kept going together."""
 
 import sqlite3
-import ssl
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from typing import Any
 
-from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import AE, _config, build_context, evt
-from pynetdicom.events import Event
-from pynetdicom.service_class import StorageServiceClass
-from pynetdicom.sop_class import Verification, uid_to_service_class  # type: ignore[attr-defined]
-
-from pneumokit.clinic.dicom.origin import text_of
-from pneumokit.clinic.pacs.agenda import Agenda
-from pneumokit.clinic.pacs.delivery import Courier
+from pneumokit.clinic.pacs.health import Health
 from pneumokit.clinic.pacs.ledger import Ledger
+from pneumokit.clinic.pacs.queue import ScoringQueue
+from pneumokit.clinic.pacs.retention import expire_slices
 from pneumokit.clinic.pacs.scoring import Scorer
 from pneumokit.clinic.pacs.settings import Settings
-from pneumokit.clinic.pacs.sockets import shaking_hands_later, tune_socket
-from pneumokit.clinic.pacs.spool import Spool, spool_name, waiting
-from pneumokit.errors import UsageError
-from pneumokit.imaging.headers import header_of
-from pneumokit.imaging.limits import MAX_FILE_BYTES
-from pneumokit.imaging.scan import MAKER
+from pneumokit.clinic.pacs.spool import Spool, job_of, usable_folder, waiting
+from pneumokit.clinic.pacs.storage_scp import StorageScp
+from pneumokit.clinic.pacs.storage_scu import StorageScu
 from pneumokit.inference.model import Model
 from pneumokit.parallel import usable_cores
-from pneumokit.progress import log
 
-_SUCCESS, _OUT_OF_RESOURCES, _CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
-_MOST_ASSOCIATIONS = 32
 _RETRY_SECONDS = 10
-_PLAIN = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
+_WATCH_SECONDS = 5
 
 
 @contextmanager
@@ -40,126 +28,70 @@ def running_node(
     model: Model, settings: Settings, told: Callable[[dict[str, Any]], object] = lambda _: None
 ) -> Iterator[int]:
     """Listen until the block ends, and give the port. `told` hears each result, on any thread."""
-    spool, agenda = Spool(settings.folder), Agenda(settings.quiet_seconds)
-    sends = settings.destination is not None
-    tls = settings.tls.context(ssl.Purpose.CLIENT_AUTH) if settings.tls.certificate else None
+    spool, peer = Spool(settings.folder), settings.destination
     with ExitStack() as stack:
-        stack.callback(spool.claim().release)
-        setup = f"{model.file.sha256[:16]} {'sent' if sends else 'silent'}"
-        ledger = stack.enter_context(closing(Ledger(settings.folder, setup)))
-        for kind in ("delivery", "scoring"):
-            ledger.note(kind, None)
-        courier = settings.destination and Courier(settings.destination, settings, spool, ledger)
+        with usable_folder(spool.folder):
+            stack.callback(spool.claim().release)
+            setup = f"{model.file.sha256[:16]} {'sent' if peer else 'silent'}"
+            ledger = stack.enter_context(closing(Ledger(spool.folder, setup)))
+            ledger.save_notes({})
+            queue = ScoringQueue(settings.quiet_seconds, waiting(spool.incoming), spool.suspects())
+        health = Health(spool, ledger, settings.quiet_seconds)
+        health.beat()
+        scu = StorageScu(peer, settings, spool, health) if peer else None
+        threads: list[threading.Thread] = []
 
-        def tell(result: dict[str, Any]) -> None:
-            told(result)
-            if courier:
-                courier.wake()
+        def tell(record: dict[str, Any]) -> None:
+            if scu:
+                scu.wake()
+            with suppress(Exception):  # Such as a full log. The ledger has the result.
+                told(record)
 
         def start(work: Callable[[], None], stop: Callable[[], None]) -> None:
             (thread := threading.Thread(target=work, daemon=True)).start()
+            threads.append(thread)
             stack.callback(thread.join)
             stack.callback(stop)
 
-        for name in waiting(spool.incoming):
-            agenda.add(name)
-        if courier:
-            start(courier.run, courier.stop)
-        scorer = Scorer(model, spool, ledger, sends, tell)
+        if scu:
+            start(scu.run, scu.stop)
+        scorer = Scorer(model, spool, ledger, health, peer is not None, tell)
         for _ in range(usable_cores()):
-            start(lambda: _work(scorer, agenda), agenda.close)
-
-        entity = _entity(settings)
-        stack.callback(entity.shutdown)
-        handlers: list[Any] = [
-            (evt.EVT_CONN_OPEN, tune_socket),
-            (evt.EVT_REQUESTED, _greet, [settings]),
-            (evt.EVT_C_STORE, _store, [spool, ledger, agenda]),
-        ]
-        try:
-            address = settings.host, settings.port
-            server: Any = entity.start_server(
-                address, False, tls and shaking_hands_later(tls), handlers
-            )
-        except OSError as error:
-            raise UsageError(
-                f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}."
-            ) from error
-        yield server.server_address[1]
+            start(partial(_work, scorer, queue), queue.close)
+        expire = partial(expire_slices, spool, queue, settings.keep_hours)
+        stopped = threading.Event()
+        start(partial(_watch, threads, expire, health, stopped), stopped.set)
+        yield stack.enter_context(StorageScp(settings, spool, queue, health).listening())
 
 
-def _entity(settings: Settings) -> AE:
-    # pynetdicom's own log lines can hold a patient's name, and cost time even when unheard.
-    _config.LOG_HANDLER_LEVEL = "none"
-    entity = AE(settings.title)
-    entity.add_supported_context(Verification)
-    entity.maximum_pdu_size = 2**20
-    entity.maximum_associations = _MOST_ASSOCIATIONS
-    return entity
-
-
-def _greet(event: Event, settings: Settings) -> None:
-    caller = event.assoc.requestor
-    request: Any = caller.primitive
-    if not settings.admits(request.calling_ae_title, caller.address):
-        log.info("Turned away %s at %s.", request.calling_ae_title, caller.address)
-        event.assoc.acse.send_reject(0x01, 0x01, 0x03)
-        event.assoc.kill()
-        return
-    # Whatever a PACS routes here is taken, since a refusal would block its queue.
-    offered: dict[str, list[str]] = {}
-    for context in request.presentation_context_definition_list:
-        kind = context.abstract_syntax
-        if kind == Verification or uid_to_service_class(kind) is StorageServiceClass:
-            offered.setdefault(kind, []).extend(context.transfer_syntax)
-    # Uncompressed first, or a sender might compress with loss on our account.
-    event.assoc.acceptor.supported_contexts = [
-        build_context(
-            kind, sorted(set(syntaxes), key=lambda s: (s not in _PLAIN, syntaxes.index(s)))
-        )
-        for kind, syntaxes in offered.items()
-    ]
-
-
-def _store(event: Event, spool: Spool, ledger: Ledger, agenda: Agenda) -> int:
-    content = event.encoded_dataset()
-    if len(content) > MAX_FILE_BYTES:
-        return _OUT_OF_RESOURCES
-    header = header_of(content)
-    if not (header and text_of(header, "SOPInstanceUID")):
-        return _CANNOT_UNDERSTAND
-    if "Rows" not in header or text_of(header, "Manufacturer") == MAKER:
-        return _SUCCESS
-    name = spool_name(header)
-    try:
-        if not ledger.has(name):
-            spool.accept(name, content)
-            agenda.add(name)
-    except (OSError, sqlite3.Error) as error:
-        log.info("An image was refused, as it cannot be stored: %s", error)
-        return _OUT_OF_RESOURCES
-    return _SUCCESS
-
-
-def _work(scorer: Scorer, agenda: Agenda) -> None:
-    failed = False
-    while (names := agenda.take()) is not None:
+def _work(scorer: Scorer, queue: ScoringQueue) -> None:
+    while (names := queue.take()) is not None:
         try:
             scorer.answer(names)
-            if failed:
-                scorer.ledger.note("scoring", None)
-                failed = False
+            scorer.health.report("scoring", None)
         except Exception as error:  # Such as a full disk. The images stay, and are tried again.
-            failed = True
-            reason = (
-                str(error) if isinstance(error, OSError | sqlite3.Error) else type(error).__name__
-            )
-            log.info("A result cannot be stored, and will be tried again: %s", reason)
-            agenda.put_off(names, _RETRY_SECONDS)
-            with suppress(sqlite3.Error):
-                scorer.ledger.note("scoring", reason)
-        else:
-            agenda.done(names)
             for name in names:
-                if (scorer.spool.incoming / name).exists():  # It came again just as it left.
-                    agenda.add(name)
+                queue.add(name, _RETRY_SECONDS)
+            is_plain = isinstance(error, OSError | sqlite3.Error)
+            cause = str(error) if is_plain else type(error).__name__
+            scorer.health.report("scoring", f"a result cannot be stored yet ({cause})")
+        finally:
+            queue.done(job_of(names[0]))
+
+
+def _watch(
+    threads: list[threading.Thread],
+    expire: Callable[[], None],
+    health: Health,
+    stopped: threading.Event,
+) -> None:
+    while not stopped.is_set():
+        if not all(thread.is_alive() for thread in threads):
+            health.report("workers", "a worker has died; restart the node")
+        try:
+            expire()
+            health.report("retention", None)
+        except OSError as error:
+            health.report("retention", f"kept slices cannot be deleted: {error.strerror}")
+        health.beat()
+        stopped.wait(_WATCH_SECONDS)

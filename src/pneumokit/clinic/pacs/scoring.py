@@ -1,23 +1,48 @@
-"""From spooled images to their one result."""
+"""From spooled images to one current result for each film or series."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import re
+import zlib
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from pydicom import Dataset
 
-from pneumokit.clinic.dicom.origin import FaultyTagError, text_of
-from pneumokit.clinic.dicom.results import encoded, result_objects
-from pneumokit.clinic.pacs.ledger import Ledger
-from pneumokit.clinic.pacs.spool import Spool, series_of
-from pneumokit.clinic.storage import write_durably
+from pneumokit.clinic.dicom.result import Result
+from pneumokit.clinic.dicom.results import cause_of, file_contents, result_objects
+from pneumokit.clinic.dicom.source_reference import instances_of, text_of
+from pneumokit.clinic.pacs.health import Health
+from pneumokit.clinic.pacs.ledger import Entry, Ledger, Revision
+from pneumokit.clinic.pacs.spool import Spool, image_of, is_slice, job_of
+from pneumokit.clinic.storage import private_folder, write_durably
 from pneumokit.imaging.headers import header_of
 from pneumokit.imaging.reader import Source
-from pneumokit.imaging.series import group_series
+from pneumokit.imaging.scan import Scan
+from pneumokit.imaging.series import Series, group_series
 from pneumokit.inference.model import Model
 from pneumokit.inference.prediction import Prediction
+from pneumokit.progress import log
+
+_MOST_DEATHS = 3
+_DEADLY = f"the node died {_MOST_DEATHS} times while scoring this, and has set it aside"
+_INCOMPLETE = "these slices came when the rest were no longer kept; send the whole series again"
+
+
+@dataclass(frozen=True, eq=False)
+class _Input:
+    """A film or series, with the results that a new one would supersede.
+
+    It is `incomplete` when an earlier result had slices of it that the node no longer has.
+    """
+
+    job: str
+    source: Source
+    paths: list[Path]
+    checksums: dict[str, int]
+    superseded: list[Entry]
+    incomplete: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,61 +52,150 @@ class Scorer:
     model: Model
     spool: Spool
     ledger: Ledger
+    health: Health
     sends: bool
     told: Callable[[dict[str, Any]], object]
 
     def answer(self, names: Sequence[str]) -> None:
-        """Results, then the ledger, then removal: a kill between only repeats the same UIDs."""
-        paths = [self.spool.incoming / name for name in names if not self.ledger.has(name)]
-        series = series_of(names[0])
-        late = bool(series) and self.ledger.has(series)
-        rest = set(paths)
-        for found in group_series(paths) if series else ():
-            self._answer(found, found.paths, series, late=late)
-            rest -= set(found.paths)
-        for path in rest:
-            self._answer(path, [path], "", late=False)
-        for name in names:
-            (self.spool.incoming / name).unlink(missing_ok=True)
+        """Objects, then the ledger, then removal: a kill between only repeats the same UIDs."""
+        job, paths = job_of(names[0]), [self.spool.incoming / name for name in names]
+        paths = [path for path in paths if path.exists()]
+        if paths and is_slice(names[0]):
+            self._answer_study(job, paths)
+        else:
+            for path in paths:
+                self._answer(_Input(job, path, [path], {job: 0}, self.ledger.current(job)))
+                path.unlink(missing_ok=True)
 
-    def _answer(self, source: Source, paths: Sequence[Path], series: str, *, late: bool) -> None:
-        scan, fault = None, None
+    def _answer_study(self, job: str, arrived: list[Path]) -> None:
+        """Group all of a study that is here as `predict` would, and score what has changed."""
+        kept = private_folder(self.spool.kept / job)
+        latest = {image_of(path.name): path for path in (*kept.glob("*.dcm"), *arrived)}
+        with self.spool.attempt(job, "headers") as deaths:
+            if deaths >= _MOST_DEATHS:
+                self._set_aside(_Input(job, arrived[0], arrived, _checksums(arrived), []), deaths)
+                return
+            found = group_series([latest[image] for image in sorted(latest)])
+        ungrouped = set(latest.values()) & set(arrived)
+        for series in found:
+            ungrouped -= set(series.paths)
+            checksums = _checksums(series.paths)
+            covered, uncovered = _earlier(self.ledger.current(job), series, latest.keys())
+            same = [e for e in covered + uncovered if checksums.items() <= e.checksums.items()]
+            # A later series can turn what was scored into a lone slice beside it.
+            now_refused = series.fault and any(entry.status == "assessed" for entry in same)
+            sent_again = not set(arrived).isdisjoint(series.paths)
+            if not same or (not uncovered and (now_refused or sent_again)):
+                self._answer(_Input(job, series, series.paths, checksums, covered, bool(uncovered)))
+        for path in sorted(ungrouped):
+            checksums = _checksums([path])
+            earlier = [e for e in self.ledger.current(job) if set(e.checksums) == set(checksums)]
+            self._answer(_Input(job, path, [path], checksums, earlier))
+        for path in arrived:
+            if path == latest[image_of(path.name)] and path.exists():
+                path.replace(kept / f"{image_of(path.name)}.dcm")
+            path.unlink(missing_ok=True)
+
+    def _answer(self, given: _Input) -> None:
+        with self.spool.attempt(given.job, min(given.checksums)) as deaths:
+            if deaths >= _MOST_DEATHS:
+                self._set_aside(given, deaths)
+            else:
+                self._publish(given, *self._examine(given), sends=self.sends)
+
+    def _set_aside(self, given: _Input, deaths: int) -> None:
+        # If even this report has killed the node, the ledger alone gets the result.
+        sends = self.sends and deaths == _MOST_DEATHS
+        self._publish(given, None, Prediction(None, "error", reason=_DEADLY), sends=sends)
+        folder = private_folder(self.spool.set_aside / given.job)
+        for path in given.paths:
+            path.replace(folder / path.name)
+        log.info("Set aside in %s, as the node died on it %d times.", folder, deaths)
+
+    def _examine(self, given: _Input) -> tuple[Scan | None, Prediction]:
         try:
-            scan, prediction = self.model.examine(source)
+            scan, prediction = self.model.examine(given.source)
         except Exception as error:  # One image must not stop the node, nor go unanswered.
-            prediction = Prediction(
-                None, "error", reason=f"scoring failed ({type(error).__name__})"
-            )
+            reason = f"scoring failed ({type(error).__name__})"
+            self.health.report("model", reason)
+            return None, Prediction(None, "error", reason=reason)
+        self.health.report("model", None)
+        if given.incomplete and prediction.status == "assessed":
+            return None, Prediction(None, "not_assessed", reason=_INCOMPLETE)
+        if prediction.reason:  # A spooled file's name means nothing to a reader.
+            reason = re.sub(r"[\w.-]+\.dcm", "a slice", prediction.reason)
+            prediction = replace(prediction, reason=reason)
+        return scan, prediction
+
+    def _publish(
+        self, given: _Input, scan: Scan | None, prediction: Prediction, *, sends: bool
+    ) -> None:
+        """Spool and record a result, unless it is the one that already stands."""
+        header = header_of(given.source) or Dataset()
+        result = Result(self.model, given.source, header, scan, prediction)
+        earlier = [entry.revision for entry in given.superseded]
+        is_same = [revision.fingerprint for revision in earlier] == [result.fingerprint]
+        if is_same and not given.superseded[0].dicom_error:
+            return
+        version = 1 + max((revision.version for revision in earlier), default=0)
+        predecessors = [revision.report for revision in earlier if revision.report]
+        fault, report = None, []
         try:
-            objects = (
-                result_objects(self.model, source, scan, prediction, late=late)
-                if self.sends
-                else []
-            )
-            contents = {f"{one.SOPInstanceUID}.dcm": encoded(one) for one in objects}
+            objects = result_objects(result, version, predecessors) if sends else []
+            contents = file_contents(objects)
         except Exception as error:
-            contents = {}
-            fault = str(error) if isinstance(error, FaultyTagError) else type(error).__name__
+            contents, fault = {}, cause_of(error)
+            self.health.report("reporting", f"a result got no DICOM objects, as {fault}")
         for name, content in contents.items():
             write_durably(self.spool.outgoing / name, content)
-        header = header_of(source) or Dataset()
-        result = {
-            "time": datetime.now(UTC).isoformat(timespec="seconds"),
-            "study": _logged_uid(header, "StudyInstanceUID"),
-            "series": _logged_uid(header, "SeriesInstanceUID"),
-            "instance": _logged_uid(header, "SOPInstanceUID") if len(paths) == 1 else None,
-            "images": len(paths),
-            "status": prediction.status,
-            "label": prediction.label,
-            "probabilities": prediction.probabilities,
-            "reason": "only slices that came late"
-            if late and prediction.label
-            else prediction.reason,
-            "dicom_error": fault,
-            "model": self.model.file.sha256,
-        }
-        self.ledger.add([*(path.name for path in paths), *filter(None, [series])], result)
-        self.told(result)
+        if contents:
+            first = objects[0]
+            report = [first.SOPClassUID, first.SeriesInstanceUID, first.SOPInstanceUID]
+            self.health.report("reporting", None)
+        record = _record(result, len(given.paths)) | {"dicom_error": fault, "version": version}
+        merged = len(set(instances_of(given.source, header).values())) > 1
+        revision = Revision(version, result.fingerprint, given.checksums, report, merged)
+        self.ledger.add(given.job, record, revision, given.superseded)
+        self.told(record)
+
+
+def _checksums(slices: Sequence[Path]) -> dict[str, int]:
+    return {image_of(path.name): zlib.crc32(path.read_bytes()) for path in slices}
+
+
+def _earlier(
+    entries: list[Entry], series: Series, in_study: Collection[str]
+) -> tuple[list[Entry], list[Entry]]:
+    """A series' results so far: those whose slices it still has, and those that had others."""
+    images = {image_of(path.name) for path in series.paths}
+    uids = set(instances_of(series, series.header).values())
+    covered, uncovered = [], []
+    for entry in entries:
+        if not images.isdisjoint(entry.checksums) or entry.series in uids:
+            is_here = images.issuperset(entry.checksums) and entry.images <= len(images)
+            (covered if is_here else uncovered).append(entry)
+        elif not any(image in in_study for image in entry.checksums):
+            # With no series UID to go by, these could belong with slices that are now gone.
+            is_lone = len(series.frames) == 1 and entry.images > 2
+            if is_lone or (entry.revision.merged and len(uids) == len(series.frames)):
+                uncovered.append(entry)
+    return covered, uncovered
+
+
+def _record(result: Result, images: int) -> dict[str, Any]:
+    header, prediction = result.header, result.prediction
+    return {
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "study": _logged_uid(header, "StudyInstanceUID"),
+        "series": _logged_uid(header, "SeriesInstanceUID"),
+        "instance": _logged_uid(header, "SOPInstanceUID") if images == 1 else None,
+        "images": images,
+        "status": prediction.status,
+        "label": prediction.label,
+        "probabilities": prediction.probabilities,
+        "reason": prediction.reason,
+        "model": result.model.file.sha256,
+    }
 
 
 def _logged_uid(header: Dataset, keyword: str) -> str | None:

@@ -80,7 +80,7 @@ class Tls:
 
 @dataclass(frozen=True)
 class Settings:
-    """`docs/pacs.md` explains each. `quiet_seconds` without a new slice end a CT series."""
+    """`docs/pacs.md` explains each. `quiet_seconds` without a new slice end a CT study."""
 
     folder: Path
     title: str = "PNEUMOKIT"
@@ -91,6 +91,7 @@ class Settings:
     tls: Tls = Tls()
     send_tls: bool = False
     quiet_seconds: float = 30
+    keep_hours: float = 24
 
     def __post_init__(self) -> None:
         if not (re.fullmatch(_TITLE, self.title) and self.title.strip()):

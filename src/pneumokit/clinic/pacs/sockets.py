@@ -1,13 +1,17 @@
-"""Making pynetdicom's sockets quick, and proof against a peer that stalls."""
+"""Where pynetdicom's public interface is not enough. Each use of its insides has a test."""
 
 import socket
 import ssl
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from pynetdicom.association import Association
 from pynetdicom.events import Event
 
-_STALL_SECONDS = 60
+from pneumokit.progress import log
+
+IDLE_SECONDS = 60
 
 
 def tune_socket(event: Event) -> None:
@@ -15,20 +19,43 @@ def tune_socket(event: Event) -> None:
     wrapper: Any = event.assoc.dul.socket
     # Nagle's algorithm would add 40 ms to every short message.
     wrapper.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    wrapper.socket.settimeout(_STALL_SECONDS)
-    wrapper.recv = partial(_receive, wrapper.socket)
+    # pynetdicom would wait for ever on a peer that stalls in the middle of a PDU.
+    wrapper.socket.settimeout(IDLE_SECONDS)
+    # Its `recv` takes 4 KiB at a time, and waits for the interpreter lock after each. GAIN
+    wrapper.recv = partial(_receive, wrapper.socket, event.address[0])
 
 
-def shaking_hands_later(context: ssl.SSLContext) -> ssl.SSLContext:
+def with_deferred_handshake(context: ssl.SSLContext) -> ssl.SSLContext:
     """pynetdicom shakes hands as it accepts, so one idle connection would shut everyone out."""
-    later: Any = context
-    later.wrap_socket = partial(context.wrap_socket, do_handshake_on_connect=False)
+    deferred: Any = context
+    deferred.wrap_socket = partial(context.wrap_socket, do_handshake_on_connect=False)
     return context
 
 
-def _receive(connection: socket.socket, length: int) -> bytearray:
-    """pynetdicom's own reads 4 KiB at a time, and waits for the interpreter lock after each."""
+def hang_up(association: Association) -> None:
+    """End a connection in any state. Before a request, `abort` raises in pynetdicom's thread."""
+    wrapper: Any = association.dul.socket
+    if (connection := wrapper.socket) is not None:
+        with suppress(OSError):
+            socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+
+def tls_failure(error: ssl.SSLError) -> str:
+    """OpenSSL's cause, in words."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is refused: {error.verify_message.rstrip('.')}"
+    return str(error.reason or error).lower().replace("_", " ")
+
+
+def _receive(connection: socket.socket, peer: str, length: int) -> bytearray:
     content = bytearray()
-    while len(content) < length and (part := connection.recv(min(length - len(content), 2**20))):
-        content += part
+    try:
+        while len(content) < length and (
+            part := connection.recv(min(length - len(content), 2**20))
+        ):
+            content += part
+    except ssl.SSLError as error:  # pynetdicom would drop the connection without a word.
+        if not isinstance(error, ssl.SSLEOFError):
+            log.info("TLS with %s failed: %s.", peer, tls_failure(error))
+        raise
     return content

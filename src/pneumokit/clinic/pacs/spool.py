@@ -1,41 +1,60 @@
-"""The node's files: images that wait for a score, and results that wait for the PACS."""
+"""The node's files: images that wait for a score, and results that wait for the PACS.
+
+An image is spooled as `IMAGE.TIME.dcm`, and a CT slice as `STUDY-IMAGE.TIME.dcm`, with digests of
+its UIDs and the time of its arrival. So one that comes again never overwrites work in hand.
+"""
 
 import errno
 import hashlib
 import os
 import shutil
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 from pydicom import Dataset
 
-from pneumokit.clinic.dicom.origin import text_of
-from pneumokit.clinic.pacs.ledger import Ledger
+from pneumokit.clinic.dicom.source_reference import text_of
 from pneumokit.clinic.storage import private_folder, write_durably
 from pneumokit.errors import UsageError
+from pneumokit.imaging.headers import header_of
 from pneumokit.imaging.series import is_ct_image
+from pneumokit.outputs import make_private_folder, private_opener
 
-_RESERVE = 2**28  # Bytes left free, so that what was accepted can still get its results.
-
-
-def spool_name(header: Dataset) -> str:
-    """`IMAGE.dcm` for a film and `SERIES-IMAGE.dcm` for a CT slice, as digests of the UIDs."""
-    study, series, image = (
-        text_of(header, f"{level}InstanceUID") for level in ("Study", "Series", "SOP")
-    )
-
-    def digest(*parts: str) -> str:
-        return hashlib.sha256("|".join(parts).encode(errors="replace")).hexdigest()[:32]
-
-    name = f"{digest(study, series, image)}.dcm"
-    return f"{digest(study, series)}-{name}" if is_ct_image(header) else name
+RESERVE = 2**28  # Bytes left free, so that what was accepted can still get its results.
 
 
-def series_of(name: str) -> str:
-    """The series that a spooled CT slice belongs to, or an empty string for a film."""
-    return name.rpartition("-")[0]
+def digest(*uids: str) -> str:
+    """A file name for these UIDs, whatever characters they hold."""
+    return hashlib.sha256("|".join(uids).encode(errors="replace")).hexdigest()[:32]
+
+
+def spool_name(header: Dataset, nanoseconds: int | None = None) -> str:
+    """The name for an image that arrives now, or at the given time."""
+    uids = [text_of(header, f"{level}InstanceUID") for level in ("Study", "Series", "SOP")]
+    image = digest(*uids)
+    if is_ct_image(header):  # With its position, as some anonymisers give all slices one UID.
+        image = f"{digest(uids[0])}-{digest(*uids, text_of(header, 'ImagePositionPatient'))}"
+    return f"{image}.{nanoseconds or time.time_ns():020}.dcm"
+
+
+def image_of(name: str) -> str:
+    """What every arrival of one image shares."""
+    return name.partition(".")[0].rpartition("-")[2]
+
+
+def job_of(name: str) -> str:
+    """What is scored together: a film by itself, and a CT slice with its whole study."""
+    return name.partition(".")[0].partition("-")[0]
+
+
+def is_slice(name: str) -> bool:
+    """Whether a spooled image is CT."""
+    return "-" in name
 
 
 @dataclass(frozen=True)
@@ -54,53 +73,97 @@ class Spool:
         """Results that the PACS has not yet taken."""
         return self.folder / "outgoing"
 
+    @property
+    def kept(self) -> Path:
+        """Scored CT slices, in a folder for each study, in case more of it comes."""
+        return self.folder / "kept"
+
+    @property
+    def set_aside(self) -> Path:
+        """Images on which the process died, in a folder for each job."""
+        return self.folder / "set-aside"
+
+    @property
+    def attempts(self) -> Path:
+        """A file for each input that is being scored, which only a kill leaves behind."""
+        return self.folder / "attempts"
+
     def claim(self) -> FileLock:
         """Make the folders, keep other nodes out, and drop what a kill left half written."""
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # A moment's patience, since `status` takes the lock too.
+        make_private_folder(self.folder)
+        # A moment's patience, since `is_claimed` takes the lock too.
         lock = FileLock(self.folder / ".lock", timeout=1, thread_local=False)
         try:
             lock.acquire()
         except Timeout as error:
             raise UsageError(f"Another node is using {self.folder}.") from error
-        for folder in (self.incoming, self.outgoing):
+        for folder in (self.incoming, self.outgoing, self.kept, self.set_aside, self.attempts):
             for draft in private_folder(folder).glob(".*.dcm"):
                 draft.unlink()
+        for name, arrival in waiting(self.incoming).items():
+            if name.count(".") == 1:  # Format 1 had no time in a name, and no study.
+                path = self.incoming / name
+                path.rename(path.with_name(spool_name(header_of(path) or Dataset(), arrival)))
         return lock
+
+    def is_claimed(self) -> bool:
+        """Whether a node is running here."""
+        try:
+            with FileLock(self.folder / ".lock", timeout=0):
+                return False
+        except Timeout:
+            return True
+
+    def free_bytes(self) -> int:
+        """What is left on its disk."""
+        return shutil.disk_usage(self.folder).free
 
     def accept(self, name: str, content: bytes) -> None:
         """Put an image safely on disk, or raise `OSError`."""
-        if shutil.disk_usage(self.folder).free < len(content) + _RESERVE:
+        if self.free_bytes() < len(content) + RESERVE:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         write_durably(self.incoming / name, content)
 
-    def status(self) -> dict[str, Any]:
-        """Health and queue, as any process may ask for them."""
-        if not self.incoming.is_dir():
-            raise UsageError(f"No node has run in {self.folder}. Give its --folder.")
+    @contextmanager
+    def attempt(self, job: str, image: str) -> Iterator[int]:
+        """Give the number of times that the process has died inside this block."""
+        path = self.attempts / f"{job}-{image}"
         try:
-            with FileLock(self.folder / ".lock", timeout=0):
-                running = False
-        except Timeout:
-            running = True
-        ledger = Ledger(self.folder)
-        found = ledger.summary()
-        ledger.close()
-        free = shutil.disk_usage(self.folder).free
-        return {
-            "healthy": running and not found["faults"] and free > _RESERVE,
-            "running": running,
-            "waiting_for_score": len(waiting(self.incoming)),
-            "waiting_for_delivery": len(waiting(self.outgoing)),
-            "free_megabytes": free // 10**6,
-            **found,
-        }
+            with open(path, "ab", opener=private_opener) as marks:
+                deaths = marks.tell()
+                marks.write(b".")
+            yield deaths
+        finally:
+            path.unlink(missing_ok=True)
+
+    def suspects(self) -> set[str]:
+        """The jobs that were being scored when the last node died."""
+        return {job_of(path.name) for path in self.attempts.iterdir()}
 
 
-def waiting(folder: Path) -> list[str]:
-    """The names of a spool folder's whole files."""
-    return [
-        entry.name
-        for entry in os.scandir(folder)
-        if entry.name[0] != "." and entry.name.endswith(".dcm")
-    ]
+@contextmanager
+def usable_folder(folder: Path) -> Iterator[None]:
+    """Turn a failure to use a node's folder, inside the block, into its cause."""
+    try:
+        yield
+    except (OSError, sqlite3.Error, UsageError) as error:
+        # On a full disk, SQLite reports an I/O error or a damaged file.
+        if folder.is_dir() and shutil.disk_usage(folder).free < 2**20:
+            cause = "its disk is full"
+        elif isinstance(error, UsageError):
+            raise
+        else:
+            cause = str(getattr(error, "strerror", None) or error).lower()
+        raise UsageError(
+            f"The node cannot use {folder}: {cause}. Put that right, or choose another --folder."
+        ) from error
+
+
+def waiting(folder: Path) -> dict[str, int]:
+    """A spool folder's whole files, oldest first, with when each was written in nanoseconds."""
+    found = []
+    for entry in os.scandir(folder):
+        if entry.name[0] != "." and entry.name.endswith(".dcm"):
+            with suppress(FileNotFoundError):  # A worker has just finished with it.
+                found.append((entry.stat().st_mtime_ns, entry.name))
+    return {name: written for written, name in sorted(found)}

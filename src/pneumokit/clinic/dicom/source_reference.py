@@ -8,7 +8,7 @@ from typing import Any
 from pydicom import Dataset, config
 from pydicom.datadict import dictionary_VR
 from pydicom.multival import MultiValue
-from pydicom.uid import RE_VALID_UID
+from pydicom.uid import RE_VALID_UID, UID
 from pydicom.valuerep import validate_value
 
 from pneumokit.errors import PneumokitError
@@ -27,6 +27,7 @@ _CONTEXT = (
     "ReferringPhysicianName",
 )
 _OPTIONAL = ("IssuerOfPatientID", "StudyDescription")
+PATIENT_AND_STUDY = (*_IDENTITY, *_CONTEXT, *_OPTIONAL)
 _NAMESPACE = uuid.UUID("5f0c1c0e-7b1d-4f39-9a55-0d6a3c9be214")
 
 
@@ -35,7 +36,7 @@ class FaultyTagError(PneumokitError):
 
 
 @dataclass(frozen=True, eq=False)
-class Origin:
+class SourceReference:
     """A source's instances, by their UIDs."""
 
     images: dict[str, Dataset]
@@ -49,38 +50,42 @@ class Origin:
         """The same for every result of this kind from this source series."""
         return derived_uid(self.first.StudyInstanceUID, self.first.SeriesInstanceUID, *purpose)
 
-    def instance_uid(self, *purpose: str) -> str:
-        """The same whenever these images are scored again, so a PACS keeps one."""
-        return derived_uid(self.series_uid(*purpose), *sorted(self.images))
-
 
 def derived_uid(*parts: str) -> str:
     """A UID that depends on `parts` alone."""
     return f"2.25.{uuid.uuid5(_NAMESPACE, '|'.join(parts)).int}"
 
 
-def origin_of(source: Source, header: Dataset) -> Origin:
+def instances_of(source: Source, header: Dataset) -> dict[str, str]:
+    """The series UID of each of a source's instances, since a merged series has several."""
+    series = text_of(header, "SeriesInstanceUID")
+    frames = source.frames if is_series(source) else []
+    found = {frame.uid: getattr(frame, "series_uid", series) for frame in frames}
+    return dict(sorted(found.items())) or {text_of(header, "SOPInstanceUID"): series}
+
+
+def source_reference(source: Source, header: Dataset) -> SourceReference:
     """Raises `FaultyTagError` where a tag that ties a result to its study is missing or invalid."""
-    keywords = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID")
-    shared = {keyword: _uid(keyword, text_of(header, keyword)) for keyword in keywords}
-    instances = [frame.uid for frame in source.frames] if is_series(source) else []
+    study = _uid("StudyInstanceUID", text_of(header, "StudyInstanceUID"))
+    sop_class = _uid("SOPClassUID", text_of(header, "SOPClassUID"))
+    if UID(sop_class).type != "SOP Class":
+        raise FaultyTagError("the source's SOPClassUID is not a class of the DICOM standard")
     images = {}
-    for instance in instances or [text_of(header, "SOPInstanceUID")]:
-        images[instance] = Dataset()
-        for keyword, text in (
-            shared | {"SOPInstanceUID": _uid("SOPInstanceUID", instance)}
-        ).items():
-            setattr(images[instance], keyword, text)
-    origin = Origin(images)
-    for keyword in (*_IDENTITY, *_CONTEXT, *_OPTIONAL):
+    for instance, series in instances_of(source, header).items():
+        images[instance] = image = Dataset()
+        image.StudyInstanceUID, image.SOPClassUID = study, sop_class
+        image.SeriesInstanceUID = _uid("SeriesInstanceUID", series)
+        image.SOPInstanceUID = _uid("SOPInstanceUID", instance)
+    reference = SourceReference(images)
+    for keyword in PATIENT_AND_STUDY:
         text = text_of(header, keyword)
         if not _is_valid(keyword, text):
             if keyword in _IDENTITY:
                 raise FaultyTagError(f"the source's {keyword} is not valid")
             text = ""
         if text or keyword not in _OPTIONAL:
-            setattr(origin.first, keyword, text)
-    return origin
+            setattr(reference.first, keyword, text)
+    return reference
 
 
 def text_of(header: Dataset, keyword: str) -> str:

@@ -1,0 +1,83 @@
+"""One input's result, with all that its DICOM objects are made from."""
+
+import hashlib
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+
+import numpy as np
+from pydicom import Dataset
+
+from pneumokit.clinic.dicom.source_reference import (
+    PATIENT_AND_STUDY,
+    SourceReference,
+    instances_of,
+    source_reference,
+    text_of,
+)
+from pneumokit.imaging.reader import Source
+from pneumokit.imaging.scan import Scan
+from pneumokit.imaging.sniffing import is_series
+from pneumokit.inference.model import Model
+from pneumokit.inference.prediction import SLICES_SHOWN, Prediction
+
+VERSION = version("pneumokit")
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """A prediction, with the model and the DICOM source that gave it."""
+
+    model: Model
+    source: Source
+    header: Dataset
+    scan: Scan | None
+    prediction: Prediction
+
+    @cached_property
+    def reference(self) -> SourceReference:
+        """Raises `FaultyTagError` where no valid object can refer to the source."""
+        return source_reference(self.source, self.header)
+
+    @cached_property
+    def key_images(self) -> list[Dataset]:
+        """The film, or the most suspicious slices of a series."""
+        if not (is_series(self.source) and self.prediction.slices):
+            return [self.reference.first]
+        frames = self.source.ordered()[0]
+        uids = [frames[one.number - 1].uid for one in self.prediction.slices[:SLICES_SHOWN]]
+        return [self.reference.images[uid] for uid in dict.fromkeys(uids)]
+
+    @cached_property
+    def summary(self) -> str:
+        """The result in words, such that a refusal cannot be read as a negative."""
+        prediction = self.prediction
+        if prediction.status == "assessed":
+            sentences = [f"Result: {prediction.headline()}."]
+        else:
+            sentences = [f"NOT ASSESSED: {prediction.reason}. This is not a negative result."]
+        if prediction.overridden:
+            sentences.append(f"FORCED past a failed check: {prediction.overridden}.")
+        if is_series(self.source):
+            count = self.scan.frames if self.scan else len(self.source.frames)
+            sentences.append(f"This covers {count} slices.")
+        if prediction.slices:
+            numbers = ", ".join(str(one.number) for one in prediction.slices[:SLICES_SHOWN])
+            sentences.append(f"Most suspicious slices, counted from the head: {numbers}.")
+        return " ".join(sentences)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of all that the objects say and show, whatever the source's transfer syntax."""
+        keywords = ("StudyInstanceUID", "SOPClassUID", *PATIENT_AND_STUDY)
+        scans = [self.scan, *self.scan.slices.values()] if self.scan else []
+        content = (
+            (VERSION, self.model.name, self.model.file.sha256),
+            [text_of(self.header, keyword) for keyword in keywords],
+            instances_of(self.source, self.header),
+            self.summary,
+            [round(value, 6) for value in (self.prediction.probabilities or {}).values()],
+            [zlib.crc32(np.ascontiguousarray(scan.pixels).data) for scan in scans],
+        )
+        return hashlib.sha256(ascii(content).encode()).hexdigest()
