@@ -24,7 +24,6 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions a
 def add(feedback, key, random):
     """Keep a film of noise, and give pieces from all over its stored file."""
     pixels = random.integers(256, size=random.integers(64, 130, 2), dtype="u1")
-    pixels[0, 0] = 0
     prediction = Prediction(None, "assessed", "a", {"a": 1.0})
     feedback.add(key, read_scan(pixels), "X-ray", "a", prediction, "model")
     image = zipfile.ZipFile(BytesIO(b"".join(feedback.export()))).read(f"images/{key}.png")
@@ -48,6 +47,16 @@ def test_deleted_and_replaced_films_leave_no_copy_in_any_file_even_an_unlinked_o
         on_disk = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     assert all(any(piece in on_disk for piece in pieces) for pieces in kept.values())
     assert not [piece for piece in gone if piece in on_disk]
+
+
+def test_no_pixels_are_in_the_pages_between_which_sqlite_moves_rows(tmp_path):
+    with closing(Feedback(tmp_path / "f")) as feedback:
+        for seed in range(5):
+            add(feedback, f"k{seed}", np.random.default_rng(seed))
+    pages = np.fromfile(tmp_path / "f", "u1").reshape(-1, 4096)
+    table_leaves = pages[pages[:, 0] == 13].tobytes()
+    assert b"k4" in table_leaves
+    assert b"PNG" not in table_leaves
 
 
 def test_the_journal_is_overwritten_before_it_is_cut(tmp_path, monkeypatch):

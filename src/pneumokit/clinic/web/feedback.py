@@ -32,6 +32,7 @@ CREATE TABLE feedback (
 );
 CREATE TABLE secret (value TEXT);
 """
+_PAGE_BYTES = 4096
 _LISTED = "id, time, label, patient, modality, model, model_label"
 
 
@@ -58,7 +59,10 @@ class Feedback:
         patient = self._pseudonym(scan.patient_key.encode()) if scan.patient_key else ""
         now = datetime.now(UTC).isoformat(timespec="seconds")
         row = (key, now, label, patient, modality, model, prediction.label)
-        stored = (*row, json.dumps(prediction.probabilities), *_image_file(scan))
+        # SQLite may leave a stale copy of a row's first page when it moves the row. The spaces keep
+        # the pixels out of that page, and in overflow pages, which a deletion always overwrites.
+        probabilities = json.dumps(prediction.probabilities).ljust(_PAGE_BYTES)
+        stored = (*row, probabilities, *_image_file(scan))
         self._change("INSERT OR REPLACE INTO feedback VALUES (?,?,?,?,?,?,?,?,?,?)", stored)
 
     def entries(self, key: str | None = None) -> list[dict[str, Any]]:
