@@ -160,3 +160,15 @@ def test_a_mistyped_column_is_not_replaced_by_a_usual_one(tmp_path):
     table = write_table(tmp_path / "t.csv", [["path", "label", "consensus"], ["a.png", "x", "y"]])
     with pytest.raises(UsageError, match="Did you mean 'consensus'"):
         load_cases(table, columns={"label": "concensus"})
+
+
+def test_a_whole_path_finds_its_film_however_its_accents_are_composed(folder):
+    rows = [["path", "label"], [folder / "films" / "e\u0301.png", "normal"]]
+    assert len(load_cases(write_table(folder / "t.csv", rows)).cases) == 1
+
+
+@pytest.mark.parametrize("written", ["/", ".", "..\\"])
+def test_a_stray_slash_or_dot_is_not_taken_for_a_series_folder(folder, written):
+    rows = [["path", "label"], ["films/a.png", "normal"], [written, "pneumonia"]]
+    collection = load_cases(write_table(folder / "t.csv", rows))
+    assert (len(collection.cases), collection.skipped[0].failed) == (1, True)

@@ -93,8 +93,8 @@ def _load(path: Path, run_id: str) -> OverlapRecord | None:
                 keys = set().union(*map(id_keys, stored["patients"].tolist()))
                 digests = np.sort(_digests(keys, run_id))
                 return OverlapRecord(run_id, *films, digests, perceptual_hashes(films[0][:0]))
-            others = stored["patient_digests"], stored["trained_hashes"], str(stored["source"])
-            return OverlapRecord(run_id, *films, *others)
+            digests, hashes = stored["patient_digests"], stored["trained_hashes"]
+            return OverlapRecord(run_id, *films, digests, hashes, str(stored["source"]))
     except (ValueError, KeyError, EOFError, BadZipFile) as error:
         raise UsageError(f"{path} is damaged. Copy it again, or remove it.") from error
 

@@ -34,7 +34,11 @@ class FilmFinder:
     def find(self, written: str) -> Path:
         """The one file that `written` can mean. A missing film never matches a namesake."""
         slashed = written.replace("\\", "/")
+        if not slashed.strip("./"):
+            raise UnreadableError("not a film's path")
         spellings = [slashed]
+        if not slashed.isascii():  # macOS writes an accent as a letter and a mark.
+            spellings += [unicodedata.normalize(form, slashed) for form in ("NFC", "NFD")]
         if slashed != written:
             spellings += [written, *(re.sub(escape, _unescaped, written) for escape in _ESCAPES)]
         # With fewer folders left to agree, a namesake could pass for the film.

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from io import StringIO
 from itertools import islice
 from pathlib import Path
-from xml.etree.ElementTree import ParseError
-from zipfile import BadZipFile
 
 import charset_normalizer
 from python_calamine import CalamineError, CalamineWorkbook
@@ -57,7 +55,7 @@ def read_sheet(path: Path, known: Container[str]) -> Sheet:
             cells = (cells + [""] * len(header))[: len(header)]
             if any(cells) and cells != header and not cells[0].startswith("# "):
                 rows[number] = cells
-    except (csv.Error, CalamineError, BadZipFile, ParseError, ValueError) as error:
+    except (csv.Error, CalamineError) as error:
         raise UsageError(f"{path} cannot be read as a table: {error}.") from error
     return Sheet(header, rows)
 
