@@ -1,8 +1,17 @@
 """Failures that a user can put right. The command line shows them without a traceback."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+
+NO_MEMORY = "there is not enough memory; close other programs, or use a larger machine"
+# Libraries in C report a failed allocation in their own words.
+_FAILED_ALLOCATION = re.compile(
+    r"(unable to|failed to|cannot|can't) allocate|(out of|insufficient|not enough) memory|"
+    r"bad_alloc|MemoryError|can't start new thread|failed to map segment|Error -4 while",
+    re.IGNORECASE,
+)
 
 
 class PneumokitError(Exception):
@@ -31,6 +40,27 @@ class NotAnImageError(UnreadableError):
 
 class UnfitError(UnreadableError):
     """Sound CT files that make no axial volume of the chest, such as a scout view."""
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether too little memory caused this error, however a library has wrapped it."""
+    if error is None:
+        return False
+    if isinstance(error, MemoryError) or _FAILED_ALLOCATION.search(str(error)):
+        return True
+    return is_out_of_memory(error.__cause__ or error.__context__)
+
+
+def unreadable(error: Exception, otherwise: str) -> UnreadableError:
+    """The true cause of a failure to read a file, or `otherwise` where the file is at fault."""
+    if is_out_of_memory(error):
+        return UnreadableError(NO_MEMORY)
+    if isinstance(error, UnreadableError):
+        return type(error)(str(error))
+    if isinstance(error, OSError) and error.errno and error.filename:
+        return UnreadableError(str(error.strerror).lower())
+    # Decoders fail in countless ways, and their messages may quote a patient's header.
+    return UnreadableError(otherwise)
 
 
 @contextmanager

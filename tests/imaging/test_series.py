@@ -12,10 +12,10 @@ from making import SAMPLES, chest, ct_slices, phantom, save, save_dicom, save_se
 from pydicom import Dataset, uid
 
 import pneumokit
-from pneumokit.clinic.dicom.origin import header_of
 from pneumokit.errors import UnfitError, UnreadableError
 from pneumokit.imaging import limits
 from pneumokit.imaging.grouping import series_in
+from pneumokit.imaging.headers import header_of
 from pneumokit.imaging.reader import read_scan
 from pneumokit.imaging.series import group_series
 
@@ -106,11 +106,19 @@ def test_real_series_match_highdicoms_volume(data):
     assert np.array_equal([volume.read(index) for index in range(len(volume.depths))], expected)
 
 
-def test_thin_slices_are_sampled_and_the_abdomen_is_left_out():
-    volume = phantom(slices=100, size=48)
-    volume[50:, 8:-8, 4:-4] = 40
-    scan = read_scan(group_series(ct_slices(volume, step=1.0))[0])
-    assert (list(scan.slices), scan.frames) == (list(range(3, 70, 5)), 100)
+def test_thin_slices_are_sampled_and_what_is_too_low_to_be_lung_is_left_out():
+    volume = phantom(slices=200, size=48)
+    volume[100:, 8:-8, 4:-4] = 40
+    scan = read_scan(group_series(ct_slices(volume, step=2.5))[0])
+    assert (list(scan.slices), scan.frames) == (list(range(2, 124, 2)), 200)
+
+
+@pytest.mark.parametrize("airless", [slice(30, 50), slice(0, 15)])
+def test_lung_that_is_airless_on_both_sides_is_scored(airless):
+    volume = phantom(slices=50, size=48)
+    part = volume[airless, 8:-8, 4:-4]
+    part[part < -300] = 30
+    assert list(read_scan(group_series(ct_slices(volume))[0]).slices) == list(range(1, 51))
 
 
 def test_a_copied_slice_counts_once(tmp_path):

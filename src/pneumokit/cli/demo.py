@@ -17,10 +17,11 @@ def demo(
 ) -> None:
     """Score a real chest radiograph and draw its heat map."""
     from pneumokit.inference.model import load_model
-    from pneumokit.inference.prediction import NOTICE
+    from pneumokit.inference.prediction import notice
 
     film = Path(str(files("data_store") / "data" / "RG1_UNCR.dcm"))
-    prediction = load_model().predict(film, heatmaps=out)
+    model = load_model()
+    prediction = model.predict(film, heatmaps=out)
     if prediction.status != "assessed":
         raise PneumokitError(f"{film}: {prediction.reason}")
     say(f"Film:     {film.name}, a chest radiograph from the pydicom-data package")
@@ -28,5 +29,5 @@ def demo(
     say(f"Picture:  {prediction.picture}")
     say()
     say("This film comes with no diagnosis. Other opacities, such as masses, raise the score too.")
-    say(NOTICE)
+    say(notice(model.classes))
     say("Score your own films with: pneumokit predict FILE_OR_FOLDER --heatmaps pictures")

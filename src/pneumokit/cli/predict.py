@@ -18,9 +18,11 @@ if TYPE_CHECKING:
     from pneumokit.inference.model import Model
     from pneumokit.inference.prediction import Prediction
 
+_HEADING_DECIMALS = 1
+
 
 def predict(
-    paths: Annotated[list[str], Argument(metavar="PATH", help="Films, or folders of them.")],
+    paths: Annotated[list[str], Argument(metavar="PATH", help="Films, folders or ZIP archives.")],
     model: ModelPath = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object a film.")] = False,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also write a table.")] = None,
@@ -34,10 +36,14 @@ def predict(
         bool, Option("--together", help="Give one result for a patient's X-ray and CT.")
     ] = False,
     force: Force = False,
+    list_skipped: Annotated[
+        bool, Option("--list-skipped", help="Name every skipped file, with its reason.")
+    ] = False,
 ) -> None:
     """Score films and CT: JPEG, PNG, DICOM, NIfTI and more."""
+    from pneumokit.inference.batch import log_skipped
     from pneumokit.inference.model import load_model
-    from pneumokit.inference.prediction import NOTICE, table_cells, table_header
+    from pneumokit.inference.prediction import notice, table_cells, table_header
 
     scorer = load_model(model)
     for caveat in scorer.card.caveats.values():
@@ -49,12 +55,13 @@ def predict(
         from pneumokit.clinic.dicom.results import DicomWriter
 
         writer = DicomWriter(scorer, dicom)
-    batch = scorer.stream(paths, heatmaps=heatmaps, force=force, then=writer)
+    on_skip = log_skipped if list_skipped else None
+    batch = scorer.stream(paths, heatmaps=heatmaps, force=force, then=writer, on_skip=on_skip)
     unwritten = False
     fused = together and [scorer.predict_together(paths, heatmaps=heatmaps, force=force)]
     counts: Counter[str] = Counter()
     with ExitStack() as stack:
-        header = ["path", *table_header(scorer.classes), "picture", "slice"]
+        header = ["path", *table_header(scorer.classes), "picture", "slice", "overridden"]
         table = csv and stack.enter_context(closing(TableWriter(csv, header)))
         for prediction in fused or batch:
             if not counts and not as_json:
@@ -66,7 +73,9 @@ def predict(
             if table:
                 cells = table_cells(prediction, scorer.classes)
                 number = prediction.slices[0].number if prediction.slices else None
-                table.write([prediction.path, *cells, prediction.picture, number])
+                table.write(
+                    [prediction.path, *cells, prediction.picture, number, prediction.overridden]
+                )
             heard = say(json.dumps(prediction.to_dict()) if as_json else row(scorer, prediction))
             if not (heard or csv or heatmaps or dicom):
                 return
@@ -74,7 +83,7 @@ def predict(
     if not counts:
         raise PneumokitError(f"Found no films in {', '.join(paths)}.{skipped}")
     tally = ", ".join(f"{kind}: {count}" for kind, count in counts.most_common())
-    log.info("\nFilms: %d (%s).%s\n%s", counts.total(), tally, skipped, NOTICE)
+    log.info("\nFilms: %d (%s).%s\n%s", counts.total(), tally, skipped, notice(scorer.classes))
     raise Exit(1 if counts["error"] or unwritten else 0)
 
 
@@ -84,25 +93,30 @@ def heading(model: "Model") -> str:
 
     if model.threshold is None:
         return f"{'Result':<{_width(model)}}  Probability  File"
-    rule = f"({model.classes[1]} from {percent(model.threshold)})"
+    rule = f"({model.classes[1]} from {percent(model.threshold, _HEADING_DECIMALS)})"
     return f"{'Result':<{_width(model)}}  Probability  File   {rule}"
 
 
 def row(model: "Model", prediction: "Prediction") -> str:
     """One film. The probability is the positive class's or, of more classes, the label's."""
-    from pneumokit.inference.prediction import SLICES_SHOWN, percent
+    from pneumokit.inference.prediction import SLICES_SHOWN, decimals_to_tell, percent
 
     if prediction.label is None or prediction.probabilities is None:
         status = prediction.status.replace("_", " ")
         return f"{status:<{_width(model)}}  {'-':>11}  {prediction.path}: {prediction.reason}"
     shown = prediction.label if model.threshold is None else model.classes[1]
-    chance = percent(prediction.probabilities[shown])
+    probability, threshold = prediction.probabilities[shown], model.threshold
+    decimals = 0 if threshold is None else decimals_to_tell(probability, threshold)
     where = " + ".join(str(part.path) for part in prediction.parts or [prediction])
     if prediction.slices:
         where += (
             f" (see slices {', '.join(str(s.number) for s in prediction.slices[:SLICES_SHOWN])})"
         )
-    return f"{prediction.label:<{_width(model)}}  {chance:>11}  {where}"
+    if threshold is not None and decimals > _HEADING_DECIMALS:
+        where += f" (threshold {percent(threshold, decimals)})"
+    if prediction.overridden:
+        where += f": {prediction.forced_note()}"
+    return f"{prediction.label:<{_width(model)}}  {percent(probability, decimals):>11}  {where}"
 
 
 def _width(model: "Model") -> int:

@@ -1,72 +1,145 @@
-"""Files as the things to score: each by itself, but CT slices by series."""
+"""Inputs as the things to score: each by itself, CT slices by series, and archives by member."""
 
 import os
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pneumokit.errors import UnreadableError
+from pneumokit.imaging.archives import archive_name, members_of
+from pneumokit.imaging.files import Entry, File, opening_of, path_of
 from pneumokit.imaging.folders import is_litter, walk
-from pneumokit.imaging.sniffing import is_dicom_dataset, may_be_ct
+from pneumokit.imaging.sniffing import is_dicom_dataset, is_zip, may_be_ct, opens_like_ct
 
 if TYPE_CHECKING:
     from pneumokit.imaging.series import Series
 
 
-def series_among(paths: Iterable[Path]) -> "list[Series]":
-    """The CT series that these files hold, each named by its folder or, of several, a file."""
-    if not (candidates := [path for path in dict.fromkeys(paths) if may_be_ct(path)]):
+@dataclass(frozen=True)
+class Found:
+    """One file of a folder or archive. Litter has no `source`, nor have a series' later files."""
+
+    source: "File | Series | None"
+    litter: bool = False
+
+
+def series_among(sources: Iterable[Any]) -> "list[Series]":
+    """The CT series among files and data sets, each named by its folder or, of several, a file."""
+    if not (candidates := [one for one in sources if _may_be_slice(one)]):
         return []
     from pneumokit.imaging.series import group_series
 
     found = group_series(candidates)
-    folders = [{path.parent for path in series.paths} for series in found]
-    stacks = [own for own, series in zip(folders, found, strict=True) if len(series.paths) > 1]
-    for own, series in zip(folders, found, strict=True):
-        alone = len(own) == 1 and len(series.paths) > 1 and stacks.count(own) == 1
-        series.name = os.fspath(series.paths[0].parent if alone else series.paths[0])
+    paths = [list(filter(None, map(path_of, series.members))) for series in found]
+    stacks = Counter(at for own in paths if len(own) > 1 for at in {path.parent for path in own})
+    for series, own in zip(found, paths, strict=True):
+        if own:
+            folder = own[0].parent
+            alone = len(own) > 1 and stacks[folder] == 1 and all(p.parent == folder for p in own)
+            named = folder.name or bool(series.paths)  # Loose uploads are in no folder.
+            series.name = os.fspath(folder if alone and named else own[0])
     return found
 
 
 def series_in(folder: Path) -> "list[Series]":
     """The CT series of the files directly inside `folder`."""
-    return series_among(path for path in sorted(folder.iterdir()) if not is_litter(path, folder))
+    return series_among(_files_in(folder))
+
+
+def group_places(sources: Sequence[Any]) -> list[tuple[Any, list[int]]]:
+    """Each thing to score with its places in `sources`. A series stands where it begins."""
+    known: dict[object, Any] = {}  # A slice that is given twice counts once.
+    members = []
+    for source in sources:
+        path = Path(source) if isinstance(source, str | os.PathLike) else None
+        members.append(known.setdefault(path or id(source), path or source))
+    owners = {id(m): series for series in series_among(known.values()) for m in series.members}
+    groups: dict[object, tuple[Any, list[int]]] = {}
+    for place, (source, member) in enumerate(zip(sources, members, strict=True)):
+        series = owners.get(id(member))
+        groups.setdefault(series or place, (series or source, []))[1].append(place)
+    return list(groups.values())
 
 
 def group_sources(sources: Sequence[Any]) -> list[Any]:
-    """The sources in order, with each CT series in the place of its first file or data set."""
-    paths = [Path(s) if isinstance(s, str | os.PathLike) else None for s in sources]
-    ahead = _by_file(series_among(filter(None, paths)))
-    grouped = [ahead.pop(p, s) if p else s for p, s in zip(paths, sources, strict=True)]
-    held: dict[int, Series | None] = {}
-    if datasets := [source for source in sources if is_dicom_dataset(source)]:
-        from pneumokit.imaging.series import group_series
-
-        for series in group_series(datasets):
-            held |= dict.fromkeys(map(id, series.members)) | {id(series.members[0]): series}
-    grouped = [held.pop(id(source), source) for source in grouped]
-    return [
-        new for new, old in zip(grouped, sources, strict=True) if new is not None or old is None
-    ]
+    """The sources in order, with each CT series in the place of its first slice."""
+    return [source for source, _ in group_places(sources)]
 
 
-def _by_file(found: "Sequence[Series]") -> "dict[Path, Series | None]":
-    """Each series under its first file, and None under its others."""
-    return {
-        path: None if place else series
-        for series in found
-        for place, path in enumerate(series.paths)
-    }
+def as_archive(source: object) -> File | None:
+    """`source` as a file, if it is a ZIP archive."""
+    file = Path(source) if isinstance(source, str | os.PathLike) else source
+    return file if isinstance(file, Path | bytes | Entry) and is_zip(opening_of(file)) else None
 
 
-def walk_grouped(root: Path) -> "Iterator[Path | Series | None]":
-    """One item for each file that `walk` gives: itself, the series it opens, or None for the rest.
+def walk_archive(archive: File) -> list[Found]:
+    """One item for each member. Raises `UnreadableError` where none can be listed."""
+    root, members = archive_name(archive), members_of(archive)
+    grouped = group_sources([one for one in members if not is_litter(one.path, root)])
+    litter = sum(is_litter(one.path, root) for one in members)
+    later_slices = len(members) - litter - len(grouped)
+    return [*map(Found, grouped), *[Found(None)] * later_slices, *[Found(None, True)] * litter]
 
-    A series' files share a folder. Its headers are read on meeting its first slice.
+
+def walk_grouped(root: Path) -> Iterator[Found]:
+    """One item for each file under `root`, or in an archive there.
+
+    A study's headers are read on meeting its first slice, so only that study's are held.
     """
-    ahead: dict[Path, Series | None] = {}
-    grouped: set[Path] = set()
+    ahead: dict[object, Series | None] = {}
+    studies: dict[Path, list[Path]] | None = None
     for path in walk(root):
-        if path.parent not in grouped and not is_litter(path, root) and may_be_ct(path):
-            grouped.add(path.parent)
-            ahead |= _by_file(series_in(path.parent))
-        yield ahead.pop(path, path)
+        if is_litter(path, root):
+            yield Found(None, litter=True)
+            continue
+        opening = b"" if path in ahead else opening_of(path)
+        if is_zip(opening):
+            with suppress(UnreadableError):  # Read as a file, it then gives the reason.
+                yield from walk_archive(path)
+                continue
+        if opens_like_ct(opening):
+            studies = _folders_by_study(root) if studies is None else studies
+            folders = studies.get(path.parent, [])
+            for series in series_among(file for one in folders for file in _files_in(one)):
+                ahead |= dict.fromkeys(series.members) | {series.members[0]: series}
+            folders.clear()
+        yield Found(ahead.pop(path, path))
+
+
+def count_files(source: Path) -> int:
+    """About how many items `walk_grouped` or `walk_archive` gives, from names alone."""
+    if os.path.isdir(source):  # noqa: PTH112
+        return sum(map(_count_members, walk(source)))
+    return _count_members(source)
+
+
+def _count_members(path: Path) -> int:
+    if path.name.lower().endswith(".zip") and as_archive(path):
+        with suppress(UnreadableError):
+            return len(members_of(path))
+    return 1
+
+
+def _may_be_slice(source: object) -> bool:
+    if isinstance(source, Path | bytes | Entry):
+        return may_be_ct(source)
+    return is_dicom_dataset(source)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.iterdir()) if not is_litter(path, folder)]
+
+
+def _folders_by_study(root: Path) -> dict[Path, list[Path]]:
+    """For each folder of CT, all that hold its study, as one header from each tells."""
+    by_study: dict[object, list[Path]] = defaultdict(list)
+    by_folder = {}
+    for path in walk(root):
+        folder = path.parent
+        if folder not in by_folder and not is_litter(path, root) and (one := series_among([path])):
+            by_folder[folder] = by_study[one[0].study or folder]
+            by_folder[folder].append(folder)
+    return by_folder

@@ -1,13 +1,14 @@
 """The DICOM header of any source, without its pixels."""
 
 import os
-from io import BytesIO
+from pathlib import Path
 
 from pydicom import Dataset
 
 from pneumokit.imaging.dicom import open_dicom
+from pneumokit.imaging.files import Entry, opened, opening_of
 from pneumokit.imaging.reader import Source
-from pneumokit.imaging.sniffing import OPENING, is_dicom, is_dicom_dataset, is_series
+from pneumokit.imaging.sniffing import is_dicom, is_dicom_dataset, is_series
 
 
 def header_of(source: Source) -> Dataset | None:
@@ -16,13 +17,11 @@ def header_of(source: Source) -> Dataset | None:
         return source.header
     if is_dicom_dataset(source):
         return source
-    if not isinstance(source, str | os.PathLike | bytes):
+    file = Path(source) if isinstance(source, str | os.PathLike) else source
+    if not (isinstance(file, Path | bytes | Entry) and is_dicom(opening_of(file))):
         return None
     try:
-        if not (isinstance(source, bytes) or os.path.isfile(source)):  # noqa: PTH113
-            return None
-        with BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:  # noqa: PTH123
-            known = is_dicom(file.read(OPENING))
-            return open_dicom(file, defer=None, pixels=False) if known else None
+        with opened(file) as stream:
+            return open_dicom(stream, defer=None, pixels=False)
     except Exception:  # The prediction already gives the reason.
         return None

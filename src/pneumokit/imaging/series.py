@@ -1,48 +1,39 @@
 """DICOM CT images, grouped into series and put in order."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from io import BytesIO
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset
-from pydicom.uid import DeflatedExplicitVRLittleEndian
 
-from pneumokit.errors import UnfitError, UnreadableError
-from pneumokit.imaging.dicom import checked_shape, open_dicom, patient_key, stored_values, tags_of
-from pneumokit.imaging.greyscale import first_number, holder_of, hounsfield
-from pneumokit.imaging.limits import check_bytes, check_shape
-from pneumokit.imaging.scan import CT
-from pneumokit.imaging.volume import STEP_MM, Hounsfield, Volume
+from pneumokit.errors import UnfitError, UnreadableError, unreadable
+from pneumokit.imaging.anatomy import Hounsfield
+from pneumokit.imaging.dicom import open_dicom, patient_key, stored_values, tags_of
+from pneumokit.imaging.files import opened, path_of, size_of
+from pneumokit.imaging.greyscale import hounsfield
+from pneumokit.imaging.limits import check_shape, reserve
+from pneumokit.imaging.scan import CT, Scan
+from pneumokit.imaging.slices import Frame, Member, frames_of
+from pneumokit.imaging.volume import STEP_MM, Volume, read_volume
 
-Member = Path | bytes | Dataset
+__all__ = ["Frame", "Member", "Series", "group_series", "is_ct_image"]
 
-_AXIAL = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 _SAME_PLACE_MM = 0.01
 _WIDEST_GAP_MM = 10.0
-
-
-@dataclass(frozen=True, eq=False)
-class Frame:
-    """Slice `index` of a file's `count`, and where it lies. `depth` rises towards the feet."""
-
-    source: Member
-    index: int
-    count: int
-    uid: str
-    depth: float | None
-    number: float | None
-    directions: tuple[float, ...]
-    shape: tuple[int, int]
+_MOST_REPEATS = 0.25  # Of the positions. More are a second pass, and not an overlap.
+_FEWEST_IN_A_STACK = 3
+_RECONSTRUCTION = ("Rows", "Columns", "PixelSpacing", "SliceThickness", "ConvolutionKernel")
 
 
 @dataclass(eq=False)
 class Series:
-    """The CT files that share a series UID. `name` stands for them in results."""
+    """The CT files of one stack of slices. `name` stands for them in results."""
 
     header: Dataset
     name: str = ""
@@ -52,17 +43,28 @@ class Series:
 
     @property
     def paths(self) -> list[Path]:
-        """Those of its members that are files."""
+        """Those of its members that are files on disk."""
         return [member for member in self.members if isinstance(member, Path)]
+
+    @property
+    def study(self) -> str:
+        """Its StudyInstanceUID, or an empty string."""
+        return _text(self.header, "StudyInstanceUID")
+
+    @property
+    def is_original(self) -> bool:
+        """Whether the scanner reconstructed it, and no workstation derived it."""
+        return "ORIGINAL" in _text(self.header, "ImageType")
 
     def ordered(self) -> tuple[list[Frame], list[float]]:
         """Each slice once from head to feet, with their depths, or the reason why not."""
         if self.fault:
             raise self.fault
         frames = list({(f.uid or id(f), f.index, f.depth): f for f in self.frames}.values())
-        frames = [frame for frame in frames if _is_axial(frame.directions)]
-        if not frames:
+        if not (frames := [frame for frame in frames if frame.is_axial]):
             raise UnfitError("a scout view or a reformatted series, not axial slices")
+        if not (frames := [frame for frame in frames if not frame.projection]):
+            raise UnfitError("a projection (MIP, MinIP or average); give the original slices")
         if len({frame.shape for frame in frames}) > 1:
             raise UnfitError("the series' slices differ in size")
         check_shape(*frames[0].shape, len(frames))
@@ -72,24 +74,31 @@ class Series:
             if None in numbers or len(set(numbers)) < len(numbers):
                 raise UnfitError("the slices have neither positions nor distinct numbers")
             depths = [n * STEP_MM for n in numbers]  # At this step none is passed over.
-        order = sorted(range(len(frames)), key=lambda place: depths[place] or 0)
-        depths = [depths[place] or 0 for place in order]
-        _check_spacing(np.diff(depths))
-        return [frames[place] for place in order], depths
+        frames, depths = _one_at_each_position(frames, [depth or 0 for depth in depths])
+        _check_gaps(np.diff(depths))
+        return frames, depths
 
     def volume(self) -> Volume:
         """The slices, which are decoded only when asked for."""
         frames, depths = self.ordered()
         # A file of many frames is parsed once, not once for each.
-        opened = {id(frame.source): _whole(frame.source) for frame in frames if frame.index == 1}
+        parsed = {id(frame.source): _whole(frame.source) for frame in frames if frame.index == 1}
 
         def read(place: int) -> Hounsfield:
             frame = frames[place]
-            dataset = opened.get(id(frame.source)) or _whole(frame.source)
+            dataset = parsed.get(id(frame.source)) or _whole(frame.source)
             stored = stored_values(dataset, frame.index, frame.count, None)
-            return _upright(hounsfield(stored, dataset, frame.index), frame.directions)
+            return _standard_way_up(hounsfield(stored, dataset, frame.index), frame.directions)
 
-        return Volume(depths, read, "DICOM", tags_of(self.header), patient_key(self.header))
+        width, height = frames[0].shape
+        tags, patient = tags_of(self.header), patient_key(self.header)
+        return Volume(depths, read, width * height, "DICOM", tags, patient)
+
+    def read(self) -> Scan:
+        """Decode the slices that are worth scoring."""
+        held = [frame.source for frame in self.frames if frame.index == 1]
+        with reserve(sum(size_of(one) for one in held if not isinstance(one, Dataset))):
+            return read_volume(self.volume())
 
 
 def is_ct_image(dataset: Dataset) -> bool:
@@ -102,108 +111,203 @@ def is_ct_image(dataset: Dataset) -> bool:
 
 def group_series(sources: Iterable[Member]) -> list[Series]:
     """The series among `sources`, in order of first appearance. All else is passed over."""
-    found: dict[object, Series] = {}
+    parts: dict[Hashable, Series] = {}
     for source in sources:
-        try:
-            dataset = _header(source)
-            if not is_ct_image(dataset):
-                continue
-            key = (str(dataset.get("SeriesInstanceUID", "")), patient_key(dataset))
-        except Exception:  # Read by itself, the file gets its own reason.
-            continue
-        series = found.setdefault(key, Series(dataset))
-        series.members.append(source)
-        try:
-            series.frames += _frames(source, dataset)
-        except Exception as error:
-            name = source.name if isinstance(source, Path) else "a slice"
-            reason = error if isinstance(error, UnreadableError) else "the header is damaged"
-            series.fault = UnreadableError(f"{name}: {reason}")
-    _refuse_lone_slices(list(found.values()))
-    return list(found.values())
+        if part := _read_header(source):
+            key = (_identity(part), _folder(part))
+            if parts.setdefault(key, part) is not part:
+                _absorb(parts[key], part)
+    found = _merged(list(parts.values()), _identity, _spread_over_folders)
+    # Some exporters and anonymisers give each slice a series of its own, or even a study.
+    found = _merged(found, lambda s: (_look(s), s.study, _folder(s)), _pieces_of_a_stack)
+    found = _merged(found, lambda s: (_look(s), s.study), _pieces_of_a_stack)
+    found = _merged(found, lambda s: (_look(s), _folder(s)), _evenly_spaced_slices)
+    _refuse_lone_slices(found)
+    return found
 
 
-def _size(source: Path | bytes) -> int:
-    return len(source) if isinstance(source, bytes) else source.stat().st_size
+def _read_header(source: Member) -> Series | None:
+    """One file as a series of its own, or None where it is no CT image."""
+    try:
+        if isinstance(source, Dataset):
+            return _as_series(source, source)
+        with opened(source) as file:
+            return _as_series(source, _header(file))
+    except Exception:  # Read by itself, the file gets its own reason.
+        return None
 
 
-def _opened(source: Path | bytes) -> AbstractContextManager[IO[bytes]]:
-    check_bytes(_size(source))
-    # Bytes stay open, for the values whose reading is put off.
-    return nullcontext(BytesIO(source)) if isinstance(source, bytes) else source.open("rb")
+def _header(file: IO[bytes]) -> Dataset:
+    with suppress(Exception):
+        if "Modality" in (dataset := open_dicom(file, defer=2**12)):
+            return dataset
+    # Compressed pixels that are cut short take the whole header with them.
+    return open_dicom(file, defer=None, pixels=False)
 
 
-def _header(source: Member) -> Dataset:
-    if isinstance(source, Dataset):
-        return source
-    with _opened(source) as file:
-        with suppress(Exception):
-            if "Modality" in (dataset := open_dicom(file, defer=2**12)):
-                return dataset
-        # Compressed pixels that are cut short take the whole header with them.
-        return open_dicom(file, defer=None, pixels=False)
+def _as_series(source: Member, dataset: Dataset) -> Series | None:
+    if not is_ct_image(dataset):
+        return None
+    series = Series(dataset, members=[source])
+    try:
+        series.frames = frames_of(source, dataset)
+    except Exception as error:
+        name = path.name if (path := path_of(source)) else "a slice"
+        series.fault = UnreadableError(f"{name}: {unreadable(error, 'the header is damaged')}")
+    if dataset is not source and not isinstance(source, Path):
+        _let_go_of_content(dataset)
+    return series
+
+
+def _let_go_of_content(dataset: Any) -> None:
+    """pydicom keeps a file in memory for its deferred values, of which a header needs none."""
+    for tag in list(dataset.keys()):
+        element = dataset.get_item(tag, keep_deferred=True)
+        if element.value is None and getattr(element, "length", 0):
+            del dataset[tag]
+    dataset.buffer = None
 
 
 def _whole(source: Member) -> Dataset:
     if isinstance(source, Dataset):
         return source
-    with _opened(source) as file:
+    with opened(source) as file:
         return open_dicom(file, defer=None)
 
 
-def _frames(source: Member, dataset: Dataset) -> list[Frame]:
-    width, height, count = checked_shape(dataset)
-    # Only some slices are decoded, so the others' faults must show here.
-    stored: Any = dataset.get_item("PixelData", keep_deferred=True)
-    length = getattr(stored, "length", 0) % 0xFFFFFFFF
-    syntax = getattr(dataset, "file_meta", Dataset()).get("TransferSyntaxUID")
-    stated = length and syntax != DeflatedExplicitVRLittleEndian
-    if stated and not isinstance(source, Dataset) and stored.value_tell + length > _size(source):
-        raise UnreadableError("the pixel data is cut short")
-    scout = tags_of(dataset).scout
-    frames = []
-    for index in range(count):
-        plane = holder_of(dataset, "PlaneOrientationSequence", index)
-        directions = tuple(map(float, plane.get("ImageOrientationPatient") or _AXIAL))
-        place = holder_of(dataset, "PlanePositionSequence", index).get("ImagePositionPatient")
-        ax, ay, az, bx, by, bz = directions
-        normal = (ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx)
-        depth = None
-        if place and (count == 1 or "PerFrameFunctionalGroupsSequence" in dataset):
-            along = sum(float(at) * towards for at, towards in zip(place, normal, strict=True))
-            depth = -along if normal[2] > 0 else along
-        frames.append(
-            Frame(
-                source,
-                index,
-                count,
-                str(dataset.get("SOPInstanceUID", "")),
-                depth,
-                index if count > 1 else first_number(dataset, "InstanceNumber"),
-                () if scout else directions,
-                (width, height),
-            )
-        )
-    return frames
+def _text(header: Dataset, keyword: str) -> str:
+    """Empty where the element is missing or damaged."""
+    with suppress(Exception):
+        return str(header.get(keyword) or "")
+    return ""
 
 
-def _is_axial(directions: Sequence[float]) -> bool:
-    """Within 30 degrees, which allows for a tilted gantry."""
-    return bool(directions) and max(abs(directions[2]), abs(directions[5])) <= 0.501
+def _identity(series: Series) -> Hashable:
+    uid = _text(series.header, "SeriesInstanceUID")
+    return uid or ("no UID", series.study), patient_key(series.header)
 
 
-def _upright(values: Hounsfield, directions: Sequence[float]) -> Hounsfield:
+def _folder(series: Series) -> Path | None:
+    return path.parent if (path := path_of(series.members[0])) else None
+
+
+def _look(series: Series) -> Hashable:
+    """What the slices of one reconstruction share. A file without frames is told by its header."""
+    texts = [_text(series.header, keyword) for keyword in (*_RECONSTRUCTION, "ImageType")]
+    usable = all(frame.is_axial and not frame.projection for frame in series.frames)
+    return patient_key(series.header), usable, *texts
+
+
+def _absorb(series: Series, other: Series) -> None:
+    series.members += other.members
+    series.frames += other.frames
+    series.fault = series.fault or other.fault
+
+
+def _merged(
+    found: list[Series],
+    key: Callable[[Series], Hashable],
+    choose: Callable[[list[Series]], list[Series]],
+) -> list[Series]:
+    """Among those that share a `key`, the ones that `choose` gives become one."""
+    alike = defaultdict(list)
+    for series in found:
+        alike[key(series)].append(series)
+    absorbed = set()
+    for candidates in alike.values():
+        chosen = choose(candidates) if len(candidates) > 1 else []
+        for other in chosen[1:]:
+            _absorb(chosen[0], other)
+            absorbed.add(other)
+    return [series for series in found if series not in absorbed]
+
+
+def _positions(parts: Iterable[Series]) -> list[float]:
+    """The distinct ones, rising. A slice without a position is placed by its number."""
+    frames = (frame for part in parts for frame in part.frames)
+    depths = ((f.number or 0) * STEP_MM if f.depth is None else f.depth for f in frames)
+    return sorted({round(depth, 2) for depth in depths})
+
+
+def _is_even(parts: Sequence[Series]) -> bool:
+    """Whether these lie as one scan's slices do: at one step, but for a few that are missing."""
+    steps = np.diff(_positions(parts))
+    if len(steps) < _FEWEST_IN_A_STACK - 1 or (usual := np.median(steps)) > _WIDEST_GAP_MM:
+        return False
+    return bool(np.isclose(steps, usual, rtol=0.1).mean() >= 0.8)
+
+
+def _are_copies(parts: Sequence[Series]) -> bool:
+    return sum(len(_positions([part])) for part in parts) > 1.5 * len(_positions(parts))
+
+
+def _spread_over_folders(parts: list[Series]) -> list[Series]:
+    """Not whole copies, nor nameless patients to whom an anonymiser gave the same UIDs."""
+    one_patient = patient_key(parts[0].header) or _is_even(parts)
+    return parts if one_patient and not _are_copies(parts) else []
+
+
+def _pieces_of_a_stack(parts: list[Series]) -> list[Series]:
+    if not parts[0].study:
+        return []
+    if len(parts) >= _FEWEST_IN_A_STACK and _is_even(parts) and _are_end_to_end(parts):
+        return parts
+    single = _single_slices(parts)
+    return single if len(single) >= _FEWEST_IN_A_STACK else []
+
+
+def _are_end_to_end(parts: Sequence[Series]) -> bool:
+    spans = sorted(filter(None, (_positions([part]) for part in parts)))
+    return all(above[-1] < below[0] for above, below in pairwise(spans))
+
+
+def _evenly_spaced_slices(parts: list[Series]) -> list[Series]:
+    single = [
+        part for part in _single_slices(parts) if all(f.depth is not None for f in part.frames)
+    ]
+    return single if _is_even(single) and not _are_copies(single) else []
+
+
+def _single_slices(parts: list[Series]) -> list[Series]:
+    return [
+        part
+        for part in parts
+        if len(_positions([part])) <= 1 and all(frame.is_axial for frame in part.frames)
+    ]
+
+
+def _one_at_each_position(
+    frames: list[Frame], depths: list[float]
+) -> tuple[list[Frame], list[float]]:
+    """From head to feet. Of a few repeats, those of the longer or else earlier acquisition stay."""
+    lengths = Counter(frame.acquisition for frame in frames)
+
+    def rank(frame: Frame) -> tuple[int, float, float, str]:
+        return -lengths[frame.acquisition], frame.acquisition, frame.number or 0, frame.uid
+
+    kept: list[Frame] = []
+    places: list[float] = []
+    for frame, depth in sorted(zip(frames, depths, strict=True), key=lambda pair: pair[1]):
+        if places and depth - places[-1] < _SAME_PLACE_MM:
+            kept[-1] = min(kept[-1], frame, key=rank)
+        else:
+            kept.append(frame)
+            places.append(depth)
+    if len(frames) - len(kept) > _MOST_REPEATS * len(kept):
+        raise UnfitError("several slices lie at one position; export one acquisition a series")
+    return kept, places
+
+
+def _standard_way_up(values: Hounsfield, directions: Sequence[float]) -> Hounsfield:
     across, down = directions[:3], directions[3:]
     if abs(across[1]) > abs(across[0]):
         values, across, down = values.T, down, across
     return values[:: 1 if down[1] > 0 else -1, :: 1 if across[0] > 0 else -1]
 
 
-def _check_spacing(steps: NDArray[np.float64]) -> None:
+def _check_gaps(steps: NDArray[np.float64]) -> None:
     if not len(steps):
         return
-    if steps.min() < _SAME_PLACE_MM:
-        raise UnfitError("several slices lie at one position; export one acquisition a series")
     usual = np.sort(steps)[(len(steps) - 1) // 2]
     if steps.max() > max(_WIDEST_GAP_MM, 1.5 * usual):
         raise UnfitError(f"slices are missing: a gap of {steps.max():.0f} mm could hide a finding")
@@ -211,9 +315,11 @@ def _check_spacing(steps: NDArray[np.float64]) -> None:
 
 def _refuse_lone_slices(found: list[Series]) -> None:
     """Beside a study's stacks, a single slice is a locator or a bolus check."""
-    studies = [str(series.header.get("StudyInstanceUID", "")) for series in found]
-    stacked = {study for study, s in zip(studies, found, strict=True) if len(s.frames) > 2}
-    for study, series in zip(studies, found, strict=True):
-        lone = len(series.frames) == 1 and _is_axial(series.frames[0].directions)
-        if lone and study in stacked:
+
+    def study_of(series: Series) -> Hashable:
+        return series.study or _folder(series), patient_key(series.header)
+
+    stacked = {study_of(series) for series in found if len(series.frames) >= _FEWEST_IN_A_STACK}
+    for series in _single_slices(found):
+        if len(series.frames) < _FEWEST_IN_A_STACK and study_of(series) in stacked:
             series.fault = series.fault or UnfitError("a lone slice beside its study's series")

@@ -1,18 +1,23 @@
 """What an input is, found without the slow import of pydicom."""
 
+import re
 import zlib
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeGuard
+
+from pneumokit.imaging.files import File, opening_of
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
     from pneumokit.imaging.series import Series
 
-OPENING = 2048
 _CT_CLASS = b"1.2.840.10008.5.1.4.1.1.2"
 _CT_MODALITY = (b"\x08\0\x60\0CS\x02\0CT", b"\x08\0\x60\0\x02\0\0\0CT")
+_PICTURE = re.compile(
+    rb"\xff[\xd8\x4f]|\x89PNG|BM|GIF8|P[0-7fy]|II|MM|RIFF.{4}WEBP|.{4}(jP  |ftyp(avi|m[is]f1))",
+    re.DOTALL,
+)
 
 
 def is_dicom_dataset(source: object) -> "TypeGuard[Dataset]":
@@ -41,15 +46,27 @@ def nifti_form(opening: bytes) -> tuple[int, bool] | None:
     return (1, zipped) if opening[344:348] == b"n+1\0" else None
 
 
+def is_nrrd(opening: bytes) -> bool:
+    """Whether a file opens as NRRD does."""
+    return opening.startswith(b"NRRD000")
+
+
+def is_zip(opening: bytes) -> bool:
+    """Whether a file opens as a ZIP archive does. A DICOM preamble may hold anything."""
+    return opening.startswith((b"PK\x03\x04", b"PK\x05\x06")) and not is_dicom(opening)
+
+
+def may_be_image(opening: bytes) -> bool:
+    """Whether any of the readers might take this file."""
+    known = is_dicom(opening) or nifti_form(opening) or is_nrrd(opening)
+    return bool(known or _PICTURE.match(opening))
+
+
 def opens_like_ct(opening: bytes) -> bool:
     """A quick look that spares most other files the parsing of their headers."""
     return is_dicom(opening) and any(sign in opening for sign in (_CT_CLASS, *_CT_MODALITY))
 
 
-def may_be_ct(path: Path) -> bool:
-    """`opens_like_ct`, for any path."""
-    with suppress(OSError, ValueError):
-        if path.is_file():
-            with path.open("rb") as file:
-                return opens_like_ct(file.read(OPENING))
-    return False
+def may_be_ct(file: File) -> bool:
+    """`opens_like_ct`, for any file."""
+    return opens_like_ct(opening_of(file))

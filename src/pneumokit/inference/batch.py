@@ -3,55 +3,117 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from pneumokit.imaging.folders import is_litter, walk
-from pneumokit.imaging.grouping import group_sources, walk_grouped
-from pneumokit.imaging.reader import Source
+from pneumokit.errors import (
+    NO_MEMORY,
+    NotAnImageError,
+    PneumokitError,
+    UnreadableError,
+    is_out_of_memory,
+)
+from pneumokit.imaging.grouping import (
+    Found,
+    as_archive,
+    count_files,
+    group_sources,
+    walk_archive,
+    walk_grouped,
+)
+from pneumokit.imaging.reader import Source, name_of
 from pneumokit.inference.prediction import Prediction
 from pneumokit.parallel import in_order
-from pneumokit.progress import track
+from pneumokit.progress import log, printable, track
 
-Scorer = Callable[[Source, bool], Prediction | None]
-"""Takes an input, and whether it was found in a folder; None skips it."""
+_SKIPS_LOGGED = 10
+
+Scorer = Callable[[Source, bool], Prediction]
+"""Takes an input and whether it was found in a folder, where it may raise `NotAnImageError`."""
+
+
+@dataclass(frozen=True)
+class SkippedFile:
+    """A file in a folder or archive that is neither an image nor known litter."""
+
+    path: str
+    reason: str
+
+
+def log_skipped(file: SkippedFile) -> None:
+    """Say which file was skipped, and why."""
+    log.info("Skipped %s: %s.", printable(file.path), file.reason)
 
 
 class Batch:
     """Iterate for the predictions, in input order. `skipped` counts folders' other files so far."""
 
-    def __init__(self, sources: Sequence[Source], score: Scorer) -> None:
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        score: Scorer,
+        on_skip: Callable[[SkippedFile], None] | None = None,
+    ) -> None:
         self._sources = sources
         self._score = score
-        self.skipped = 0
+        self._on_skip = on_skip or self._log_first_skips
+        self.skipped = self._named = 0
 
     def __iter__(self) -> Iterator[Prediction]:
-        self.skipped = 0
+        self.skipped = self._named = 0
+        try:
+            yield from self._predictions()
+        except (MemoryError, RuntimeError, ImportError) as error:
+            if is_out_of_memory(error):
+                raise PneumokitError(f"Scoring stopped: {NO_MEMORY}.") from error
+            raise
+
+    def _predictions(self) -> Iterator[Prediction]:
         sources = group_sources(self._sources)
         # Walked twice, so that no list of the files is held.
-        total = sum(sum(1 for _ in walk(Path(s))) if is_folder(s) else 1 for s in sources)
-        with closing(in_order(self._work, _inputs(sources))) as outcomes:
-            for prediction, skipped in track(outcomes, "Scoring", total):
-                self.skipped += skipped
-                if prediction is not None:
-                    yield prediction
+        total = sum(
+            count_files(Path(s)) if isinstance(s, str | os.PathLike) else 1 for s in sources
+        )
+        with closing(in_order(self._work, _jobs(sources))) as outcomes:
+            for outcome in track(outcomes, "Scoring", total):
+                if isinstance(outcome, Prediction):
+                    yield outcome
+                elif isinstance(outcome, SkippedFile):
+                    self.skipped += 1
+                    self._on_skip(outcome)
+                else:
+                    self.skipped += outcome.litter
 
-    def _work(self, job: tuple[Source | None, Path | None]) -> tuple[Prediction | None, bool]:
-        source, folder = job
-        if source is None and folder:  # A slice, whose series has its own job.
-            return None, False
-        if isinstance(source, Path) and folder and is_litter(source, folder):
-            return None, True
-        prediction = self._score(source, folder is not None)  # type: ignore[arg-type]
-        return prediction, prediction is None
+    def _work(self, job: Source | Found) -> Prediction | SkippedFile | Found:
+        if not isinstance(job, Found):
+            return self._score(job, False)
+        if job.source is None:
+            return job
+        try:
+            return self._score(job.source, True)
+        except NotAnImageError as error:
+            return SkippedFile(str(name_of(job.source)), str(error))
+
+    def _log_first_skips(self, file: SkippedFile) -> None:
+        self._named += 1
+        if self._named <= _SKIPS_LOGGED:
+            log_skipped(file)
+        elif self._named == _SKIPS_LOGGED + 1:
+            log.info("More were skipped. --list-skipped names all, as does stream(on_skip=...).")
 
 
-def _inputs(sources: Sequence[Source]) -> Iterator[tuple[Source | None, Path | None]]:
+def _jobs(sources: Sequence[Any]) -> Iterator[Source | Found]:
     for source in sources:
         if is_folder(source):
-            folder = Path(source)  # type: ignore[arg-type]
-            yield from ((found, folder) for found in walk_grouped(folder))
+            yield from walk_grouped(Path(source))
+        elif archive := as_archive(source):
+            try:
+                yield from walk_archive(archive)
+            except UnreadableError:  # Read as a file, it gives the reason.
+                yield source
         else:
-            yield source, None
+            yield source
 
 
 def is_folder(source: object) -> bool:

@@ -10,19 +10,27 @@ from typing import Any, overload
 import numpy as np
 
 from pneumokit.datasets.labels import has_negative_class
-from pneumokit.errors import NotAnImageError, UnfitError, UnreadableError, UsageError
+from pneumokit.errors import (
+    NO_MEMORY,
+    NotAnImageError,
+    UnfitError,
+    UnreadableError,
+    UsageError,
+    is_out_of_memory,
+)
 from pneumokit.imaging.clahe import clahe
-from pneumokit.imaging.grouping import group_sources
+from pneumokit.imaging.grouping import as_archive, group_sources
 from pneumokit.imaging.preprocessing import Film, detail_for, prepare
-from pneumokit.imaging.reader import Source, read_scan
+from pneumokit.imaging.reader import Source, name_of, read_scan
 from pneumokit.imaging.scan import Scan
-from pneumokit.imaging.sniffing import is_dicom_dataset, is_series
-from pneumokit.inference.batch import Batch, is_folder
+from pneumokit.imaging.sniffing import is_dicom_dataset
+from pneumokit.inference.batch import Batch, SkippedFile, is_folder
 from pneumokit.inference.gate import modality_of, modality_refusal, refusal
 from pneumokit.inference.heatmap import HeatMap
 from pneumokit.inference.model_file import BUNDLED, Logits, ModelFile, open_model_file
 from pneumokit.inference.pooling import by_suspicion, series_logits, slices_that_count
 from pneumokit.inference.prediction import Prediction, Slice
+from pneumokit.outputs import make_private_folder
 from pneumokit.parallel import in_order
 
 Folder = str | os.PathLike[str]
@@ -65,17 +73,15 @@ class Model:
         heatmaps: Folder | None = None,
         force: bool = False,
     ) -> Prediction | list[Prediction]:
-        """One prediction for one film; a list for a folder or for several inputs.
+        """One prediction for one film; a list for a folder, a ZIP archive or several inputs.
 
         A film is a path, a file's bytes, an array, a Pillow image or a pydicom data set. A bad one
         gives a prediction with the status `error`, and a CT series' slices give one between them.
         `heatmaps` is a folder to draw pictures in, and `force` scores even what the gate refuses.
         """
-        if is_folder(source) or _is_several(source):
+        if is_folder(source) or as_archive(source) or _is_several(source):
             return list(self.stream(source, heatmaps=heatmaps, force=force))
-        prediction = self._score(source, _made(heatmaps), force=force, skippable=False)  # type: ignore[arg-type]
-        assert prediction is not None
-        return prediction
+        return self._score(source, _made(heatmaps), force=force, skippable=False)  # type: ignore[arg-type]
 
     def stream(
         self,
@@ -84,15 +90,19 @@ class Model:
         heatmaps: Folder | None = None,
         force: bool = False,
         then: Sequel | None = None,
+        on_skip: Callable[[SkippedFile], None] | None = None,
     ) -> Batch:
         """Like `predict`, but gives each prediction as it is ready, and keeps none.
 
-        `then` takes each source, scan and prediction on a worker's thread, and gives the last back.
+        `then(source, scan, prediction)` runs in a worker thread, and returns the prediction to
+        yield. `on_skip(file)` gets the `path` and `reason` of each skipped file that is not known
+        litter. Without it, the first few are logged.
         """
         folder = _made(heatmaps)
         return Batch(
             list(source) if _is_several(source) else [source],  # type: ignore[arg-type,list-item]
             lambda one, found: self._score(one, folder, force=force, skippable=found, then=then),
+            on_skip,
         )
 
     def predict_together(
@@ -126,24 +136,27 @@ class Model:
                 raise UsageError(f"Both inputs are {modality}. Give one X-ray and one CT.")
         pairs = (dict(zip(films, pair, strict=True)) for pair in product(*films.values()))
         logits = np.mean([self.run(pair)[0] for pair in pairs], axis=0)
-        return replace(parts[0], **self._call(logits), slices=(), parts=tuple(parts))
+        overridden = "; ".join(part.overridden for part in parts if part.overridden) or None
+        return replace(
+            parts[0], **self._call(logits), slices=(), parts=tuple(parts), overridden=overridden
+        )
 
     def examine(self, source: Source, *, force: bool = False) -> tuple[Scan | None, Prediction]:
         """One film or series as it was read, for showing, and its prediction."""
         try:
             return self._examine(source, force=force)
         except NotAnImageError as error:
-            return None, Prediction(_name(source), "error", reason=str(error))
+            return None, Prediction(name_of(source), "error", reason=str(error))
 
     def assess(
         self, scan: Scan, film: Film, *, path: str | None = None, force: bool = False
     ) -> Prediction:
         """Score a film or series that is already read, and prepared at the card's `image_size`."""
         modality = self.reads_as(scan, film)
-        if not force:
-            reason = modality_refusal(scan, self.card.modalities)
-            if reason := reason or (refusal(scan, film, modality) if self.card.gate else None):
-                return Prediction(path, "not_assessed", reason=reason)
+        reason = modality_refusal(scan, self.card.modalities)
+        reason = reason or (refusal(scan, film, modality) if self.card.gate else None)
+        if reason and not force:
+            return Prediction(path, "not_assessed", reason=reason)
 
         def read(number: int) -> tuple[Logits, Slice]:
             own = prepare(scan.slices[number], self.card.image_size) if number else film
@@ -168,6 +181,7 @@ class Model:
             peak=slices[0].peak,
             heat_map=slices[0].heat_map,
             slices=slices if scan.slices else (),
+            overridden=reason,
         )
 
     def run(self, films: Mapping[str, Film]) -> tuple[Logits, Logits]:
@@ -199,7 +213,7 @@ class Model:
         return HeatMap.from_activations(maps, shown, film.area, probabilities[shown])
 
     def _examine(self, source: Source, *, force: bool) -> tuple[Scan | None, Prediction]:
-        path = _name(source)
+        path = name_of(source)
         try:
             scan = read_scan(source, detail=detail_for(self.card.image_size))
         except NotAnImageError:
@@ -208,7 +222,13 @@ class Model:
             if isinstance(error, UnfitError):
                 return None, Prediction(path, "not_assessed", reason=str(error))
             return None, Prediction(path, "error", reason=str(error))
-        return scan, self.assess(scan, prepare(scan, self.card.image_size), path=path, force=force)
+        try:
+            film = prepare(scan, self.card.image_size)
+            return scan, self.assess(scan, film, path=path, force=force)
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            return None, Prediction(path, "error", reason=NO_MEMORY)
 
     def _score(
         self,
@@ -218,20 +238,11 @@ class Model:
         force: bool,
         skippable: bool,
         then: Sequel | None = None,
-    ) -> Prediction | None:
+    ) -> Prediction:
         examine = self._examine if skippable else self.examine
-        try:
-            scan, prediction = examine(source, force=force)
-        except NotAnImageError:
-            return None
+        scan, prediction = examine(source, force=force)
         prediction = _drawn(heatmaps, scan, prediction)
         return then(source, scan, prediction) if then else prediction
-
-
-def _name(source: Source) -> str | None:
-    if is_series(source):
-        return source.name or None
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else None
 
 
 def _drawn(folder: Path | None, scan: Scan | None, prediction: Prediction) -> Prediction:
@@ -252,5 +263,4 @@ def _made(folder: Folder | None) -> Path | None:
         return None
     if Path(folder).exists() and not Path(folder).is_dir():
         raise UsageError(f"{folder} is a file; heat maps need a folder.")
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    return Path(folder)
+    return make_private_folder(Path(folder))

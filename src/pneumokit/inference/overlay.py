@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
@@ -17,7 +17,9 @@ from PIL import Image, ImageDraw, ImageFont
 from pneumokit.imaging.folders import HEATMAP_SUFFIX
 from pneumokit.imaging.preprocessing import Box, grey_range, stretch
 from pneumokit.imaging.scan import CT, Scan
-from pneumokit.inference.prediction import SLICES_SHOWN, Prediction
+from pneumokit.inference.prediction import SLICES_SHOWN, Prediction, notice
+from pneumokit.outputs import private_opener
+from pneumokit.progress import printable
 
 PICTURE_SIDE = 640
 _CLEAR_BELOW = 0.15
@@ -29,8 +31,8 @@ _RED_GREEN_BLUE_ALPHA = (
     (0, 85, 115, 135),
 )
 _COARSENESS = 4
-_CAPTION_HEIGHT = 64
-_PANEL, _SOFT = (18, 20, 24), (190, 195, 205)
+_PANEL, _WHITE, _SOFT, _AMBER = (18, 20, 24), (255, 255, 255), (190, 195, 205), (255, 195, 70)
+_SCALE_WIDTH = 150
 
 
 class Heat(Protocol):
@@ -79,17 +81,13 @@ def _paint(picture: Image.Image, heat_map: Heat, x: int, y: int, width: int, hei
     picture.paste(colours, (x + left, y + top), colours)
 
 
-def with_caption(picture: Image.Image, caption: str, footer: str = "") -> Image.Image:
-    """The picture above a strip with `caption`, the heat scale and the research notice."""
-    strip = _strip(max(picture.width, 540))
-    sheet = Image.new(
-        "RGB", (strip.width, picture.height + strip.height + 20 * bool(footer)), _PANEL
-    )
-    sheet.paste(picture, ((strip.width - picture.width) // 2, 0))
-    sheet.paste(strip, (0, picture.height))
-    ImageDraw.Draw(sheet).text((10, picture.height + 6), caption, fill="white", font=font(17))
-    if footer:
-        ImageDraw.Draw(sheet).text((10, sheet.height - 24), footer, fill=_SOFT, font=font(12))
+def _above(picture: Image.Image, strips: list[Image.Image]) -> Image.Image:
+    width, top = strips[0].width, picture.height + 4
+    sheet = Image.new("RGB", (width, top + sum(strip.height for strip in strips)), _PANEL)
+    sheet.paste(picture, ((width - picture.width) // 2, 0))
+    for strip in strips:
+        sheet.paste(strip, (0, top))
+        top += strip.height
     return sheet
 
 
@@ -104,12 +102,20 @@ def picture_path(folder: Path, scan: Scan, source: str | None, subject: str = ""
 
 def draw_result(scan: Scan, prediction: Prediction, rank: int = 0, footer: str = "") -> Image.Image:
     """An assessed film under its heat and above its result; of a series, the slice of that rank."""
-    caption, heat_map = prediction.headline(), prediction.heat_map
+    caption, heat_map = prediction.result(), prediction.heat_map
     if prediction.slices:
         shown = prediction.slices[rank]
         caption += f", slice {shown.number} of {scan.frames}"
         scan, heat_map = scan.slices[shown.number], shown.heat_map
-    return with_caption(draw_overlay(scan, heat_map), caption, footer)
+    picture = draw_overlay(scan, heat_map)
+    width = max(picture.width, 540)
+    strips = [_text_strip(caption, width, 17, _WHITE)]
+    if prediction.overridden:
+        strips.append(_text_strip(prediction.forced_note(), width, 14, _AMBER))
+    strips.append(_legend(notice(list(prediction.probabilities or ())), width))
+    if footer:
+        strips.append(_text_strip(footer, width, 12, _SOFT))
+    return _above(picture, strips)
 
 
 def with_pictures(folder: Path, scan: Scan, prediction: Prediction) -> Prediction:
@@ -126,7 +132,8 @@ def with_pictures(folder: Path, scan: Scan, prediction: Prediction) -> Predictio
 def write_png(path: Path, picture: Image.Image) -> None:
     """With one fixed filter, which takes half the time of Pillow's search for the best."""
     encoded = imagecodecs.png_encode(np.asarray(picture), level=1, filter=imagecodecs.PNG.FILTER.UP)
-    path.write_bytes(encoded)
+    with open(path, "wb", opener=private_opener) as file:
+        file.write(encoded)
 
 
 def tint(heat: NDArray[np.float32]) -> Image.Image:
@@ -150,16 +157,33 @@ def _palette() -> bytes:
     return np.stack(channels, axis=1).astype(np.uint8).tobytes()
 
 
-@cache
-def _strip(width: int) -> Image.Image:
-    strip = Image.new("RGB", (width, _CAPTION_HEIGHT), _PANEL)
+def _text_strip(text: str, width: int, size: int, colour: tuple[int, int, int]) -> Image.Image:
+    """Text in as many lines as it needs."""
+    lines = [printable(text)]
+    while font(size).getlength(lines[-1]) > width - 20 and " " in lines[-1]:
+        words = lines.pop().split(" ")
+        count = len(words) - 1
+        while count > 1 and font(size).getlength(" ".join(words[:count])) > width - 20:
+            count -= 1
+        lines += [" ".join(words[:count]), " ".join(words[count:])]
+    strip = Image.new("RGB", (width, (size + 4) * len(lines) + 8), _PANEL)
+    for place, line in enumerate(lines):
+        ImageDraw.Draw(strip).text((10, 2 + (size + 4) * place), line, colour, font(size))
+    return strip
+
+
+@lru_cache(32)
+def _legend(text: str, width: int) -> Image.Image:
+    """The research notice beside the heat scale."""
+    words = _text_strip(text, width - _SCALE_WIDTH + 10, 12, _SOFT)
+    strip = Image.new("RGB", (width, words.height), _PANEL)
+    strip.paste(words)
     draw, left = ImageDraw.Draw(strip), width - 130
-    draw.rectangle((left, 40, left + 99, 51), fill=(90, 90, 90))
+    draw.rectangle((left, 3, left + 99, 14), fill=(90, 90, 90))
     scale = tint(np.tile(np.linspace(0, 1, 100, dtype=np.float32), (12, 1)))
-    strip.paste(scale, (left, 40), scale)
-    notice = 'Research use only. "No pneumonia" does not mean "normal".'
-    for position, text in ((10, notice), (left - 12, "0"), (left + 105, "1")):
-        draw.text((position, 39), text, fill=_SOFT, font=font(12))
+    strip.paste(scale, (left, 3), scale)
+    for position, end in ((left - 12, "0"), (left + 105, "1")):
+        draw.text((position, 2), end, fill=_SOFT, font=font(12))
     return strip
 
 

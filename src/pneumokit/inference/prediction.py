@@ -50,6 +50,7 @@ class Prediction:
     `peak` is the heat map's strongest point: x and y in the upright source image's pixels.
     A CT series has its scored `slices`, the most suspicious first, and that one's peak and map.
     An X-ray and a CT that were scored together have each one's own prediction as `parts`.
+    `overridden` is the reason for which the gate would have refused an image that was forced.
     """
 
     path: str | None
@@ -71,16 +72,29 @@ class Prediction:
         """The result in a line, for people."""
         if self.probabilities is None or self.label is None:
             return f"{self.status.replace('_', ' ')}: {self.reason}"
+        if self.overridden:
+            return f"{self.result()}, {self.forced_note()}"
+        return self.result()
+
+    def result(self) -> str:
+        """An assessed image's label, and the probability behind it."""
+        assert self.probabilities is not None
+        assert self.label is not None
         if self.threshold is None:
             return f"{self.label} (probability {percent(self.probabilities[self.label])})"
         finding, probability = list(self.probabilities.items())[-1]
-        return (
-            f"{self.label} ({percent(probability)} {finding}; threshold {percent(self.threshold)})"
-        )
+        decimals = decimals_to_tell(probability, self.threshold)
+        shown, threshold = percent(probability, decimals), percent(self.threshold, decimals)
+        return f"{self.label} ({shown} {finding}; threshold {threshold})"
+
+    def forced_note(self) -> str:
+        """The check that was overridden, in words, or an empty string."""
+        return f"FORCED although {self.overridden}" if self.overridden else ""
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `predict --json` prints. Keys after `reason` come only if they apply."""
         more = {
+            "overridden": self.overridden,
             "picture": self.picture,
             "slices": [one.to_dict() for one in self.slices[:SLICES_SHOWN]],
             "parts": [part.to_dict() for part in self.parts],
@@ -100,17 +114,28 @@ class Prediction:
 
 def table_header(classes: Sequence[str]) -> list[str]:
     """The columns that `table_cells` fills."""
-    chances = [f"probability {name}" for name in classes]
-    return ["status", "label", "threshold", *chances, "peak x", "peak y", "reason"]
+    probabilities = [f"probability {name}" for name in classes]
+    return ["status", "label", "threshold", *probabilities, "peak x", "peak y", "reason"]
 
 
 def table_cells(prediction: Prediction, classes: Sequence[str]) -> list[object]:
     """A prediction as a table's cells, None where it has no value."""
-    chances = [(prediction.probabilities or {}).get(name) for name in classes]
+    probabilities = [(prediction.probabilities or {}).get(name) for name in classes]
     call = [prediction.status, prediction.label, prediction.threshold]
-    return [*call, *chances, *(prediction.peak or (None, None)), prediction.reason]
+    return [*call, *probabilities, *(prediction.peak or (None, None)), prediction.reason]
 
 
-def percent(probability: float) -> str:
-    """A probability to the nearest percent, which never reads as certain."""
-    return "<1%" if probability < 0.01 else ">99%" if probability > 0.99 else f"{probability:.0%}"
+def percent(probability: float, decimals: int = 0) -> str:
+    """A probability as a percentage, which never reads as certain."""
+    step = 10 ** -(decimals + 2)
+    if probability < step:
+        return f"<{step:.{decimals}%}"
+    if probability > 1 - step:
+        return f">{1 - step:.{decimals}%}"
+    return f"{probability:.{decimals}%}"
+
+
+def decimals_to_tell(probability: float, threshold: float) -> int:
+    """The fewest at which `percent` shows which side of the threshold a probability is on."""
+    apart = (n for n in range(15) if percent(probability, n) != percent(threshold, n))
+    return next(apart, 0)

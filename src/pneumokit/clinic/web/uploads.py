@@ -1,16 +1,16 @@
 """Uploaded files as things to score."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from io import BytesIO
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from pneumokit.errors import NotAnImageError
+from pneumokit.errors import NotAnImageError, UnreadableError
+from pneumokit.imaging.files import Entry
 from pneumokit.imaging.folders import is_litter
-from pneumokit.imaging.reader import Source, read_file
+from pneumokit.imaging.grouping import as_archive, group_places, walk_archive
+from pneumokit.imaging.reader import Source, name_of, read_scan
 from pneumokit.imaging.scan import Scan
-from pneumokit.imaging.series import group_series
-from pneumokit.imaging.sniffing import OPENING, opens_like_ct
 from pneumokit.inference.model import Model
 from pneumokit.inference.prediction import Prediction
 
@@ -25,7 +25,7 @@ class Upload:
 
 @dataclass(frozen=True, eq=False)
 class Item:
-    """A film or a series, with the places of its files among those uploaded."""
+    """A film or a series, with the places of its files, or of its archive, among those uploaded."""
 
     name: str
     source: Source
@@ -38,27 +38,39 @@ class Item:
 
     def is_stray(self, prediction: Prediction) -> bool:
         """Whether `predict` would skip this in a folder: litter, or another kind of document."""
-        path = Path(self.name.lstrip("/"))
-        if prediction.status == "error" and isinstance(self.source, bytes):
-            try:
-                read_file(BytesIO(self.source), len(self.source), 32, name=path)
-            except Exception as error:
-                return isinstance(error, NotAnImageError) or is_litter(path, Path())
-        return is_litter(path, Path())
+        return _is_litter(self.name) or (prediction.status == "error" and _is_document(self.source))
 
 
 def items_of(uploads: Sequence[Upload]) -> list[Item]:
-    """Each file by itself, but CT slices by series."""
-    slices = {p: u.content for p, u in enumerate(uploads) if opens_like_ct(u.content[:OPENING])}
-    places = {id(content): place for place, content in slices.items()}
-    items, grouped = [], set()
-    for series in group_series(slices.values()):
-        files = [places[id(member)] for member in series.members]
-        first = PurePosixPath(uploads[files[0]].name)
-        name = first.parent if len(files) > 1 and first.parent.name else first
-        items.append(Item(str(name), series, files))
-        grouped.update(files)
-    items += [
-        Item(u.name, u.content, [place]) for place, u in enumerate(uploads) if place not in grouped
-    ]
-    return sorted(items, key=lambda item: item.files[0])
+    """Each file by itself, but CT slices by series, and a ZIP archive by the images in it."""
+    entries = [Entry.from_bytes(upload.name, upload.content) for upload in uploads]
+    items = []
+    for source, places in group_places(entries):
+        if members := _images_in(source):
+            items += [Item(str(name_of(member)), member, places) for member in members]
+        else:
+            name = uploads[places[0]].name if isinstance(source, Entry) else source.name
+            items.append(Item(name, source, places))
+    return items
+
+
+def _images_in(source: Source) -> list[Source]:
+    """None where this is no archive or holds none. Read as a file, it then gives the reason."""
+    if archive := as_archive(source):
+        with suppress(UnreadableError):
+            members = (found.source for found in walk_archive(archive))
+            return [one for one in members if one is not None and not _is_document(one)]
+    return []
+
+
+def _is_litter(name: str) -> bool:
+    return is_litter(Path(name.lstrip("/")), Path())
+
+
+def _is_document(source: Source) -> bool:
+    if isinstance(source, Entry):
+        try:
+            read_scan(source, detail=32)
+        except UnreadableError as error:
+            return isinstance(error, NotAnImageError)
+    return False

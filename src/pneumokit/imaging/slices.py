@@ -1,0 +1,116 @@
+"""Where each slice of a DICOM CT file lies, from its header."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from pydicom import Dataset
+from pydicom.uid import DeflatedExplicitVRLittleEndian
+
+from pneumokit.errors import UnreadableError
+from pneumokit.imaging.dicom import checked_shape, tags_of
+from pneumokit.imaging.files import File, size_of
+from pneumokit.imaging.greyscale import first_number, holder_of
+
+Member = File | Dataset
+
+_AXIAL = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
+_THICKEST_MM = 10.0  # A thicker one is a slab, whatever it is called.
+_PROJECTION = re.compile(
+    r"(?<![A-Z])(THIN|THICK|SLAB|AX|AXIAL|TRA)?"
+    r"(MIPS?|(MIN|MAX|AVG|AVE)[ _-]?IP|AIP|AVG|AVERAGE|RAYSUM|VRT|"
+    r"PROJECTION[ _]IMAGE|(VOLUME|SURFACE)[ _]RENDER\w*|(MAXIMUM|MINIMUM|MEAN)[ _]INTENSITY)"
+    r"(?![A-Z])|'(MAXIMUM|MINIMUM|MEAN)'"
+)
+_DESCRIPTIONS = (
+    "ImageType",
+    "FrameType",
+    "VolumeBasedCalculationTechnique",
+    "SeriesDescription",
+    "DerivationDescription",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Slice `index` of a file's `count`, and where it lies. `depth` rises towards the feet.
+
+    `uid` and `series_uid` are its own file's. A `projection` is a MIP, MinIP or average.
+    """
+
+    source: Member
+    index: int
+    count: int
+    uid: str
+    depth: float | None
+    number: float | None
+    directions: tuple[float, ...]
+    shape: tuple[int, int]
+    series_uid: str = ""
+    acquisition: float = 0
+    projection: bool = False
+
+    @property
+    def is_axial(self) -> bool:
+        """Within 30 degrees, which allows for a tilted gantry. A scout view has no directions."""
+        return bool(self.directions) and max(map(abs, self.directions[2::3])) <= 0.501
+
+
+def frames_of(source: Member, dataset: Dataset) -> list[Frame]:
+    """The slices of one file, whose header is `dataset`."""
+    width, height, count = checked_shape(dataset)
+    _check_length(source, dataset)
+    scout = tags_of(dataset).scout
+    frames = []
+    for index in range(count):
+        plane = holder_of(dataset, "PlaneOrientationSequence", index)
+        directions = tuple(map(float, plane.get("ImageOrientationPatient") or _AXIAL))
+        placed = count == 1 or "PerFrameFunctionalGroupsSequence" in dataset
+        frames.append(
+            Frame(
+                source,
+                index,
+                count,
+                str(dataset.get("SOPInstanceUID", "")),
+                _depth(dataset, index, directions) if placed else None,
+                index if count > 1 else first_number(dataset, "InstanceNumber"),
+                () if scout else directions,
+                (width, height),
+                str(dataset.get("SeriesInstanceUID", "")),
+                first_number(dataset, "AcquisitionNumber") or 0,
+                _is_projection(dataset, index),
+            )
+        )
+    return frames
+
+
+def _check_length(source: Member, dataset: Dataset) -> None:
+    """Only some slices are decoded, so the others' faults must show here."""
+    stored: Any = dataset.get_item("PixelData", keep_deferred=True)
+    length = getattr(stored, "length", 0) % 0xFFFFFFFF
+    syntax = getattr(dataset, "file_meta", Dataset()).get("TransferSyntaxUID")
+    stated = length and syntax != DeflatedExplicitVRLittleEndian
+    if stated and not isinstance(source, Dataset) and stored.value_tell + length > size_of(source):
+        raise UnreadableError("the pixel data is cut short")
+
+
+def _depth(dataset: Dataset, index: int, directions: tuple[float, ...]) -> float | None:
+    ax, ay, az, bx, by, bz = directions
+    normal = (ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx)
+    place = holder_of(dataset, "PlanePositionSequence", index).get("ImagePositionPatient")
+    if not place:
+        return None
+    along = sum(float(at) * towards for at, towards in zip(place, normal, strict=True))
+    if not abs(along) < 1e6:  # Nor is it, where it is not a number.
+        raise UnreadableError("the slice's position is not valid")
+    return -along if normal[2] > 0 else along
+
+
+def _is_projection(dataset: Dataset, index: int) -> bool:
+    frame_type = holder_of(dataset, "CTImageFrameTypeSequence", index)
+    holders = [dataset] if frame_type is dataset else [dataset, frame_type]
+    texts = [holder.get(keyword, "") for holder in holders for keyword in _DESCRIPTIONS]
+    texts += [code.get("CodeMeaning") for code in dataset.get("DerivationCodeSequence") or []]
+    thickness = first_number(holder_of(dataset, "PixelMeasuresSequence", index), "SliceThickness")
+    named = _PROJECTION.search("|".join(map(str, texts)).upper())
+    return bool(named) or (thickness or 0) > _THICKEST_MM

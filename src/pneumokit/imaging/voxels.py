@@ -1,0 +1,111 @@
+"""The voxels of a NIfTI or NRRD file, as a CT volume or, where there is one plane, a film."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import IO, Any
+
+import numpy as np
+from nibabel import orientations
+from numpy.typing import NDArray
+
+from pneumokit.errors import UnfitError, UnreadableError
+from pneumokit.imaging.anatomy import Hounsfield, in_hounsfield_units
+from pneumokit.imaging.arrays import read_array
+from pneumokit.imaging.limits import check_bytes, check_shape, reserve
+from pneumokit.imaging.scan import CT, Scan, Tags
+from pneumokit.imaging.volume import Volume, read_volume
+
+_CHUNK = 2**22
+_BYTES_A_PIXEL = 16  # While a single plane is rescaled and told from CT.
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """What a header says of its voxels, whose first axis varies fastest.
+
+    Each column of `axes` (3, 3) is an axis' step in millimetres: to the right, front and head.
+    Where the header is not `oriented`, they are the format's default, which serves only a plane.
+    """
+
+    format: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    axes: NDArray[np.float64]
+    oriented: bool
+    slope: float = 1.0
+    intercept: float = 0.0
+    trimmed: bool = False
+
+
+def read_voxels(stream: IO[bytes], layout: Layout, detail: int | None) -> Scan:
+    """Read the voxels that `stream` is at. The header is checked before any of them."""
+    if len(layout.shape) < 2 or any(length != 1 for length in layout.shape[3:]):
+        raise UnfitError(
+            f"the {layout.format} file has the shape {layout.shape}, and is not one volume"
+        )
+    if layout.dtype.kind not in "uif":
+        raise UnfitError(f"the {layout.format} file holds colours or complex numbers, not greys")
+    shape = (*layout.shape, 1)[:3]
+    if min(shape) < 1:
+        raise UnreadableError("the image has no pixels")
+    check_bytes(size := math.prod(shape) * layout.dtype.itemsize)
+    turn = _turn_to_standard(layout, shape)
+    order = turn[:, 0].argsort()
+    frames, height, width = (shape[axis] for axis in order)
+    if flat := 1 in shape:
+        check_shape(*sorted(shape)[:0:-1])
+    else:
+        check_shape(width, height, frames)
+
+    with reserve(size + (math.prod(shape) * _BYTES_A_PIXEL if flat else 0)):
+        stored = np.frombuffer(_read_exactly(stream, size), layout.dtype).reshape(shape, order="F")
+        stored = orientations.apply_orientation(stored, turn)
+        if flat:
+            plane = _rescaled(stored.squeeze(stored.shape.index(1)), layout)
+            if not in_hounsfield_units(plane):
+                return replace(read_array(plane, detail), format=layout.format)
+            if frames > 1:
+                raise UnfitError("a scout view or a reformatted series, not axial slices")
+            _check_oriented(layout)
+
+        def read(index: int) -> Hounsfield:
+            return np.nan_to_num(_rescaled(stored[index], layout), nan=-1024)
+
+        depths = np.arange(frames) * np.linalg.norm(layout.axes[:, order[0]])
+        volume = Volume(depths.tolist(), read, width * height, layout.format, Tags(CT))
+        return read_volume(replace(volume, trimmed=layout.trimmed))
+
+
+def _check_oriented(layout: Layout) -> None:
+    if not layout.oriented:
+        raise UnfitError(f"the {layout.format} file does not say how it is oriented")
+
+
+def _turn_to_standard(layout: Layout, shape: tuple[int, ...]) -> NDArray[Any]:
+    """To axes that run to the feet, the back and the left."""
+    affine = np.eye(4)
+    affine[:3, :3] = layout.axes
+    if 1 in shape:  # Across a single plane, headers often give no step.
+        across = shape.index(1)
+        affine[:3, across] = np.cross(*np.delete(layout.axes, across, axis=1).T)
+    else:
+        _check_oriented(layout)
+    if not np.isfinite(affine).all() or np.isnan(own := orientations.io_orientation(affine)).any():
+        raise UnfitError(f"the {layout.format} file's orientation is not valid")
+    return np.asarray(orientations.ornt_transform(own, orientations.axcodes2ornt("IPL")))
+
+
+def _read_exactly(stream: IO[bytes], size: int) -> bytearray:
+    """In chunks, so that memory follows what the file holds and not what its header claims."""
+    content = bytearray()
+    while len(content) < size:
+        if not (chunk := stream.read(min(_CHUNK, size - len(content)))):
+            raise UnreadableError("the file is cut short: it holds less than its header claims")
+        content += chunk
+    stream.read(1)  # At its end, a compressed stream checks its sum.
+    return content
+
+
+def _rescaled(stored: NDArray[Any], layout: Layout) -> Hounsfield:
+    values = np.ascontiguousarray(stored, np.float32)
+    return values * np.float32(layout.slope) + np.float32(layout.intercept)
