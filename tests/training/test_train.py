@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import pytest
 import torch
-from making import QUICK, command, dicom, run, save, save_dicom, spotted_table, texture
+from making import QUICK, command, dicom, run, save, save_dicom, spotted_table, texture, write_table
 from safetensors.torch import load_file
 
 import pneumokit
@@ -166,3 +166,34 @@ def test_the_default_recipe_learns_from_400_real_films(data, tmp_path):
         tmp_path / "t.csv", tmp_path / "run", settings={"epochs": 4, "image_size": 128}
     )
     assert result.metrics["auc"]["value"] >= 0.92
+
+
+def test_a_run_whose_films_have_changed_is_not_resumed(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    table = spotted_table(tmp_path, 16)
+    monkeypatch.setattr(loop, "_take_step", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        pneumokit.train(table, tmp_path / "run", settings=QUICK)
+    save(tmp_path / "3.png", texture(500))
+    with pytest.raises(UsageError, match="their files have changed"):
+        pneumokit.train(table, tmp_path / "run", resume=True)
+
+
+def test_a_gated_model_learns_from_no_view_that_it_would_refuse(data, tmp_path):
+    with (data / "cohen/labels.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["split"] == "train"]
+    frontal = [data / "cohen" / row["path"] for row in rows if row["view"] == "PA"][:16]
+    lateral = [data / "cohen" / row["path"] for row in rows if row["view"] == "L"][:2]
+    listed = [(path, "PA") for path in frontal[1:]] + [(frontal[0], "Lateral")]
+    listed += [(path, "") for path in lateral]
+    rows = [["path", "view", "label"], *((*row, i % 2) for i, row in enumerate(listed))]
+    settings = QUICK | {"gate": True, "epochs": 1, "backbone": "small-narrow", "test_share": 0}
+    pneumokit.train(write_table(tmp_path / "t.csv", rows), tmp_path / "run", settings=settings)
+    assert {row["path"] for row in split_rows(tmp_path / "run")} == set(map(str, frontal[1:]))
+
+
+def test_only_the_model_file_of_a_run_is_readable_by_other_users(finished_run):
+    files = [path for path in finished_run.folder.rglob("[!.]*") if path.is_file()]
+    assert [path.name for path in files if path.stat().st_mode & 0o077] == ["model.onnx"]

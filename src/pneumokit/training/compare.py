@@ -12,7 +12,7 @@ from typing import Any
 from pneumokit.datasets.duplicates import copy_groups
 from pneumokit.datasets.labels import choose_classes
 from pneumokit.datasets.reading.loading import AnyPath, Data, load_cases
-from pneumokit.datasets.split_table import cases_digest, write_split_table
+from pneumokit.datasets.split_table import cases_digest, files_digest, write_split_table
 from pneumokit.datasets.splits import LEAKED, leaked_films
 from pneumokit.datasets.summary import skipped_lines
 from pneumokit.datasets.survey import survey
@@ -64,6 +64,7 @@ def compare(
     plan: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "data_digest": cases_digest(collection.cases, classes),
+        "files_digest": files_digest(collection.cases),
     }
     plan |= {"protocol": protocol, "folds": folds, "leave_out": leave_out}
     stored = _stored_plan(folder, plan)
@@ -140,6 +141,6 @@ def _stored_plan(folder: Path, plan: dict[str, Any]) -> dict[str, Any]:
         check_unused(folder)
         return {}
     stored: dict[str, Any] = json.loads(path.read_text())
-    if "tables" in stored and any(stored.get(key) != value for key, value in plan.items()):
+    if "tables" in stored and any(stored.get(key, value) != value for key, value in plan.items()):
         raise UsageError(f"{folder} compares on other films or splits. Choose a new --out folder.")
     return stored

@@ -7,12 +7,12 @@ from dataclasses import asdict, replace
 from pydantic import TypeAdapter
 
 from pneumokit.datasets.cache import CacheWriter, writing_cache
-from pneumokit.datasets.cases import NO_LABEL, Case, Collection, Skipped
+from pneumokit.datasets.cases import NO_LABEL, Case, Collection, Skipped, has_other_view
 from pneumokit.datasets.checks.audit import examine
 from pneumokit.datasets.checks.findings import Finding
 from pneumokit.datasets.duplicates import Indexes, copy_groups
 from pneumokit.datasets.likeness import picked
-from pneumokit.datasets.split_table import cases_digest, write_split_table
+from pneumokit.datasets.split_table import cases_digest, files_digest, write_split_table
 from pneumokit.datasets.splits import LEAKED, leaked_films
 from pneumokit.datasets.summary import skipped_lines, summarise, summary_lines
 from pneumokit.datasets.survey import Survey, survey
@@ -20,7 +20,7 @@ from pneumokit.datasets.used_films import UsedFilms
 from pneumokit.errors import UsageError
 from pneumokit.imaging.clahe import clahe
 from pneumokit.imaging.preprocessing import Film, prepare
-from pneumokit.imaging.scan import XRAY, Scan
+from pneumokit.imaging.scan import CT, XRAY, Scan
 from pneumokit.inference.gate import modality_of, refusal
 from pneumokit.outputs import write_json
 from pneumokit.progress import log
@@ -33,6 +33,7 @@ from pneumokit.training.recipe import Recipe
 from pneumokit.training.run_folder import RunFolder
 
 _TOLD_BEFORE_TRAINING = ("shortcut", "no_patient_ids", "small_group", "class_missing_in_modality")
+_NOT_FRONTAL = "not a frontal chest film, so the model would refuse it"
 _OTHER_MODALITY = "of a modality that is not wanted, or that has too few films to train on"
 
 
@@ -43,6 +44,12 @@ def prepare_films(
     cache, listing = run.work / "films.bin", run.work / "cases.json"
     digest = cases_digest(collection.cases, classes)
     pool_digest = cases_digest(collection.unlabelled, ())
+    contents = files_digest([*collection.cases, *collection.unlabelled])
+    if run.record.get("files_digest", contents) != contents:
+        raise UsageError(
+            f"The run in {run.path} began with other films: their files have changed since. "
+            "Restore them, or choose a new --out folder."
+        )
     if "data_digest" not in run.record:
         with writing_cache(cache, recipe.image_size) as writer:
             used = _first_pass(collection, classes, recipe, run, writer)
@@ -52,7 +59,7 @@ def prepare_films(
             for rows, case in used.items()
         }
         write_json(listing, stored)
-        run.update(data_digest=digest, pool_digest=pool_digest)
+        run.update(data_digest=digest, pool_digest=pool_digest, files_digest=contents)
     elif (run.record["data_digest"], run.record.get("pool_digest", pool_digest)) != (
         digest,
         pool_digest,
@@ -114,8 +121,11 @@ def _first_pass(
     modalities = trainable(cases, recipe)
     used = {i: c for i, c in enumerate(cases) if c.split != LEAKED and c.modality in modalities}
     leaked = leaked_films(cases)
+    refused = _refused(used, {i for i in used if verdicts[read.places[i]][1]}, recipe)
+    used = {i: case for i, case in used.items() if i not in refused}
     skipped = [item for item in collection.skipped if not (offered and item.reason == NO_LABEL)]
     skipped += read.unreadable + leaked
+    skipped += [Skipped(str(cases[i].path), _NOT_FRONTAL, split=cases[i].split) for i in refused]
     skipped += [
         Skipped(str(c.path), _OTHER_MODALITY) for c in cases if c.modality not in modalities
     ]
@@ -137,8 +147,9 @@ def _first_pass(
     learned = [i for i, case in used.items() if case.split in ("train", POOL)]
     calibrated = [i for i, case in used.items() if case.split == "val"]
     patients = sorted({used[i].patient for i in learned} - {""})
+    keys = [read.patient_keys[i] for i in learned]
     trained, tuned = (picked(read.fingerprints, own) for own in (learned, calibrated))
-    UsedFilms(run.record["run_id"], trained, tuned, patients).save(run.model)
+    UsedFilms(run.record["run_id"], trained, tuned, patients, keys).save(run.model)
 
     placed = {rows[read.places[i]]: case for i, case in used.items()}
     if recipe.top_up and recipe.leak != "copies-before-split":
@@ -146,6 +157,17 @@ def _first_pass(
         extra, rows, _ = _cached(top_up(training, run.path / "copies", recipe.seed), recipe, writer)
         placed |= {rows[place]: case for place, case in zip(extra.places, extra.cases, strict=True)}
     return placed
+
+
+def _refused(cases: dict[int, Case], by_gate: set[int], recipe: Recipe) -> set[int]:
+    """The X-rays that a gated model must not learn from. Test films stay, to count as refusals."""
+    films = {i for i, c in cases.items() if c.modality == XRAY and c.split != "test"}
+    other_views = {i for i in films if recipe.gate and has_other_view(cases[i])}
+    by_gate = (by_gate & films) - other_views
+    # Where it refuses most films, the gate is wrong for this data, and the report says so.
+    if 2 * len(by_gate) > len(films - other_views) or recipe.leak == "copies-before-split":
+        return other_views
+    return other_views | by_gate
 
 
 def _audit(
@@ -166,16 +188,18 @@ def _audit(
 def _cached(
     cases: Sequence[Case], recipe: Recipe, writer: CacheWriter
 ) -> tuple[Survey, dict[int, range], dict[int, tuple[str, bool]]]:
-    """By place: each case's rows, and an unlabelled one's modality and whether it is refused."""
+    """By place: each case's rows, an unlabelled one's modality, and whether it is refused."""
     rows, verdicts = {}, {}
 
     def store(place: int, scan: Scan, film: Film) -> None:
         films = [prepare(one, recipe.image_size) for one in scan.slices.values()] or [film]
         seen = [replace(one, pixels=clahe(one.pixels, recipe.clahe)) for one in films]
         rows[place] = writer.add(seen, cases[place].boxes)
-        if not cases[place].label:
-            modality = modality_of(scan, film) if recipe.gate else scan.modality
-            verdicts[place] = modality, bool(recipe.gate and refusal(scan, film, modality))
+        modality = scan.modality
+        if recipe.gate and not cases[place].label:
+            modality = modality_of(scan, film)
+        judged = recipe.gate and (modality != CT or not cases[place].label)
+        verdicts[place] = modality, bool(judged and refusal(scan, film, modality or XRAY))
 
     return survey(cases, size=recipe.image_size, visit=store), rows, verdicts
 
