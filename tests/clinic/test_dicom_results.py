@@ -160,8 +160,9 @@ def test_different_content_never_shares_a_uid(bundled, tmp_path):
     assert len(set(paths)) == len(paths) == 9
 
 
-def test_an_unknown_class_keeps_its_prediction_and_the_rest_go_on(bundled, tmp_path):
-    sources = [film(SOPClassUID="1.2.826.0.1.3680043.8.498.1"), film()]
+@pytest.mark.parametrize("sop_class", ["1.2.826.0.1.3680043.8.498.1", "1.2.840.10008.5.1.4.1.1.5"])
+def test_an_unknown_class_keeps_its_prediction_and_the_rest_go_on(bundled, tmp_path, sop_class):
+    sources = [film(SOPClassUID=sop_class), film()]
     first, second = bundled.stream(sources, then=pneumokit.DicomWriter(bundled, tmp_path))
     assert (first.status, len(second.dicom)) == ("assessed", 2)
     assert "SOPClassUID" in first.dicom_error

@@ -1,17 +1,18 @@
 """One current result for each input, however its images arrive."""
 
 import copy
+import subprocess
 from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
-from clinic_making import film, is_drained, peer, store, until, variant
+from clinic_making import Orthanc, film, is_drained, needs, peer, store, until, variant
 from making import chest, ct_slices, phantom
 from pydicom import uid
 
 from pneumokit.clinic.pacs import node, retention
 from pneumokit.clinic.pacs.queue import ScoringQueue
-from pneumokit.clinic.pacs.settings import Settings
+from pneumokit.clinic.pacs.settings import Peer, Settings
 from pneumokit.clinic.pacs.spool import Spool
 
 
@@ -72,6 +73,25 @@ def test_each_change_to_a_film_supersedes_the_last_result_and_a_repeat_does_not(
     assert [predecessors(one) for one in chain[1:]] == [{one.SOPInstanceUID} for one in chain[:-1]]
     assert [one.InstanceNumber for one in chain] == [1, 2, 3, 4, 5]
     assert chain[3].PatientID == "ANOTHER"
+
+
+@needs("Orthanc")
+@needs("dciodvfy")
+def test_orthanc_holds_a_valid_retraction_of_a_film_that_proves_to_be_a_knee(bundled, tmp_path):
+    source = film()
+    with Orthanc(tmp_path / "orthanc") as pacs:
+        destination = Peer("ORTHANC", "127.0.0.1", pacs.port)
+        settings = Settings(tmp_path / "node", port=0, destination=destination)
+        with node.running_node(bundled, settings) as port:
+            store(port, source, changed(source, BodyPartExamined="KNEE"))
+            until(lambda: pacs.count() == 3)
+        query = {"Level": "Instance", "Query": {"InstanceNumber": "2"}}
+        (second,) = pacs.api.post("/tools/find", json=query).json()
+        content = pacs.api.get(f"/instances/{second}/file").content
+    assert b"NOT ASSESSED" in content
+    assert b"supersedes" in content
+    (path := tmp_path / "second.dcm").write_bytes(content)
+    assert b"Error" not in subprocess.run(["dciodvfy", path], capture_output=True).stderr
 
 
 @pytest.mark.parametrize("uid_a_slice", [False, True])

@@ -57,8 +57,6 @@ class Result:
             sentences = [f"Result: {prediction.headline()}."]
         else:
             sentences = [f"NOT ASSESSED: {prediction.reason}. This is not a negative result."]
-        if prediction.overridden:
-            sentences.append(f"FORCED past a failed check: {prediction.overridden}.")
         if is_series(self.source):
             count = self.scan.frames if self.scan else len(self.source.frames)
             sentences.append(f"This covers {count} slices.")

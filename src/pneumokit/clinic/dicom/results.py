@@ -55,7 +55,8 @@ def result_objects(
     A `version` after the first supersedes the `predecessors`: the class, series and instance UID
     of each earlier report.
     """
-    if result.prediction.status != "assessed" and is_something_else(tags_of(result.header)):
+    is_refused = result.prediction.status != "assessed"
+    if is_refused and not predecessors and is_something_else(tags_of(result.header)):
         return []
     summary, model_hash = result.summary, result.model.file.sha256
     if version > 1:

@@ -60,7 +60,7 @@ def instances_of(source: Source, header: Dataset) -> dict[str, str]:
     """The series UID of each of a source's instances, since a merged series has several."""
     series = text_of(header, "SeriesInstanceUID")
     frames = source.frames if is_series(source) else []
-    found = {frame.uid: getattr(frame, "series_uid", series) for frame in frames}
+    found = {frame.uid: frame.series_uid for frame in frames}
     return dict(sorted(found.items())) or {text_of(header, "SOPInstanceUID"): series}
 
 
@@ -68,8 +68,8 @@ def source_reference(source: Source, header: Dataset) -> SourceReference:
     """Raises `FaultyTagError` where a tag that ties a result to its study is missing or invalid."""
     study = _uid("StudyInstanceUID", text_of(header, "StudyInstanceUID"))
     sop_class = _uid("SOPClassUID", text_of(header, "SOPClassUID"))
-    if UID(sop_class).type != "SOP Class":
-        raise FaultyTagError("the source's SOPClassUID is not a class of the DICOM standard")
+    if UID(sop_class).type != "SOP Class" or UID(sop_class).is_retired:
+        raise FaultyTagError("the source's SOPClassUID is private, retired or unknown")
     images = {}
     for instance, series in instances_of(source, header).items():
         images[instance] = image = Dataset()

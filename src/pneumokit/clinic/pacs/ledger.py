@@ -43,14 +43,14 @@ CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT);
 class Revision:
     """What tells a result from the next for the same input.
 
-    `checksums` has each image that it covers, and `report` its report's class, series and instance
-    UID, if one was made. A `merged` series had several series UIDs.
+    `checksums` has each image that it covers, and `reports` the class, series and instance UID of
+    each report that the next must supersede. A `merged` series had several series UIDs.
     """
 
     version: int
     fingerprint: str
     checksums: dict[str, int]
-    report: list[str]
+    reports: list[list[str]]
     merged: bool = False
 
 
@@ -156,16 +156,17 @@ def _migrate_format_1(database: sqlite3.Connection) -> None:
             job, name = digest(study), digest(study, series)
             image = digest(study, series, instance)
             setups = [f"{row['model'][:16]} {mode}" for mode in ("sent", "silent")]
-            checksums, report = {}, []
+            checksums, reports = {}, []
             if any((f"{image}.dcm", setup) in answered for setup in setups):
                 job, name, checksums = image, f"{image}.dcm", {image: 0}
             setup = setups[0] if (name, setups[0]) in answered else setups[1]
             if instance and setup == setups[0] and not row["dicom_error"]:
                 own_series = derived_uid(study, series, row["model"], "report")
-                report = [Comprehensive3DSRStorage, own_series, derived_uid(own_series, instance)]
+                own_instance = derived_uid(own_series, instance)
+                reports = [[Comprehensive3DSRStorage, own_series, own_instance]]
             database.execute(
                 "UPDATE results SET setup = ?, job = ?, revision = ? WHERE rowid = ?",
-                (setup, job, json.dumps(asdict(Revision(1, "", checksums, report))), row["rowid"]),
+                (setup, job, json.dumps(asdict(Revision(1, "", checksums, reports))), row["rowid"]),
             )
         for statement in ("DROP TABLE answered", _INDEX, "PRAGMA user_version = 2"):
             database.execute(statement)

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -62,39 +62,36 @@ class Scorer:
         paths = [path for path in paths if path.exists()]
         if paths and is_slice(names[0]):
             self._answer_study(job, paths)
-        else:
-            for path in paths:
+        for path in paths:
+            if not is_slice(path.name):
                 self._answer(_Input(job, path, [path], {job: 0}, self.ledger.current(job)))
-                path.unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
 
     def _answer_study(self, job: str, arrived: list[Path]) -> None:
         """Group all of a study that is here as `predict` would, and score what has changed."""
-        kept = private_folder(self.spool.kept / job)
-        latest = {image_of(path.name): path for path in (*kept.glob("*.dcm"), *arrived)}
         with self.spool.attempt(job, "headers") as deaths:
+            # All in one folder, since a file's folder is evidence to `group_series`.
+            new = sorted({self.spool.keep(path) for path in arrived})
             if deaths >= _MOST_DEATHS:
-                self._set_aside(_Input(job, arrived[0], arrived, _checksums(arrived), []), deaths)
+                self._set_aside(_Input(job, new[0], new, _checksums(new), []), deaths)
                 return
-            found = group_series([latest[image] for image in sorted(latest)])
-        ungrouped = set(latest.values()) & set(arrived)
+            paths = sorted(new[0].parent.glob("*.dcm"))
+            found = group_series(paths)
+        in_study, ungrouped = {image_of(path.name) for path in paths}, set(new)
         for series in found:
             ungrouped -= set(series.paths)
             checksums = _checksums(series.paths)
-            covered, uncovered = _earlier(self.ledger.current(job), series, latest.keys())
+            covered, uncovered = _earlier(self.ledger.current(job), series, in_study)
             same = [e for e in covered + uncovered if checksums.items() <= e.checksums.items()]
             # A later series can turn what was scored into a lone slice beside it.
             now_refused = series.fault and any(entry.status == "assessed" for entry in same)
-            sent_again = not set(arrived).isdisjoint(series.paths)
+            sent_again = not set(new).isdisjoint(series.paths)
             if not same or (not uncovered and (now_refused or sent_again)):
                 self._answer(_Input(job, series, series.paths, checksums, covered, bool(uncovered)))
         for path in sorted(ungrouped):
             checksums = _checksums([path])
             earlier = [e for e in self.ledger.current(job) if set(e.checksums) == set(checksums)]
             self._answer(_Input(job, path, [path], checksums, earlier))
-        for path in arrived:
-            if path == latest[image_of(path.name)] and path.exists():
-                path.replace(kept / f"{image_of(path.name)}.dcm")
-            path.unlink(missing_ok=True)
 
     def _answer(self, given: _Input) -> None:
         with self.spool.attempt(given.job, min(given.checksums)) as deaths:
@@ -138,10 +135,10 @@ class Scorer:
         if is_same and not given.superseded[0].dicom_error:
             return
         version = 1 + max((revision.version for revision in earlier), default=0)
-        predecessors = [revision.report for revision in earlier if revision.report]
-        fault, report = None, []
+        reports = [report for revision in earlier for report in revision.reports]
+        fault = None
         try:
-            objects = result_objects(result, version, predecessors) if sends else []
+            objects = result_objects(result, version, reports) if sends else []
             contents = file_contents(objects)
         except Exception as error:
             contents, fault = {}, cause_of(error)
@@ -150,11 +147,11 @@ class Scorer:
             write_durably(self.spool.outgoing / name, content)
         if contents:
             first = objects[0]
-            report = [first.SOPClassUID, first.SeriesInstanceUID, first.SOPInstanceUID]
+            reports = [[first.SOPClassUID, first.SeriesInstanceUID, first.SOPInstanceUID]]
             self.health.report("reporting", None)
         record = _record(result, len(given.paths)) | {"dicom_error": fault, "version": version}
         merged = len(set(instances_of(given.source, header).values())) > 1
-        revision = Revision(version, result.fingerprint, given.checksums, report, merged)
+        revision = Revision(version, result.fingerprint, given.checksums, reports, merged)
         self.ledger.add(given.job, record, revision, given.superseded)
         self.told(record)
 
@@ -164,7 +161,7 @@ def _checksums(slices: Sequence[Path]) -> dict[str, int]:
 
 
 def _earlier(
-    entries: list[Entry], series: Series, in_study: Collection[str]
+    entries: list[Entry], series: Series, in_study: set[str]
 ) -> tuple[list[Entry], list[Entry]]:
     """A series' results so far: those whose slices it still has, and those that had others."""
     images = {image_of(path.name) for path in series.paths}
@@ -173,8 +170,10 @@ def _earlier(
     for entry in entries:
         if not images.isdisjoint(entry.checksums) or entry.series in uids:
             is_here = images.issuperset(entry.checksums) and entry.images <= len(images)
+            if entry.revision.merged:  # More slices can show that it was several series.
+                is_here = in_study.issuperset(entry.checksums)
             (covered if is_here else uncovered).append(entry)
-        elif not any(image in in_study for image in entry.checksums):
+        elif in_study.isdisjoint(entry.checksums):
             # With no series UID to go by, these could belong with slices that are now gone.
             is_lone = len(series.frames) == 1 and entry.images > 2
             if is_lone or (entry.revision.merged and len(uids) == len(series.frames)):

@@ -124,6 +124,13 @@ class Spool:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         write_durably(self.incoming / name, content)
 
+    def keep(self, path: Path) -> Path:
+        """Link an incoming slice into its study's folder, in place of an earlier arrival."""
+        link = private_folder(self.kept / job_of(path.name)) / f"{image_of(path.name)}.dcm"
+        link.unlink(missing_ok=True)
+        link.hardlink_to(path)
+        return link
+
     @contextmanager
     def attempt(self, job: str, image: str) -> Iterator[int]:
         """Give the number of times that the process has died inside this block."""
