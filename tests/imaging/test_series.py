@@ -121,6 +121,12 @@ def test_lung_that_is_airless_on_both_sides_is_scored(airless):
     assert list(read_scan(group_series(ct_slices(volume))[0]).slices) == list(range(1, 51))
 
 
+def test_thick_slices_among_thin_ones_are_all_scored():
+    datasets = ct_slices(phantom(slices=60, size=32), step=1.0)
+    scan = read_scan(group_series(datasets[:30] + datasets[32::5])[0])
+    assert list(scan.slices) == [*range(3, 30, 5), *range(31, 37)]
+
+
 def test_a_copied_slice_counts_once(tmp_path):
     datasets = ct_slices(VOLUME)
     assert_is_the_volume(read_scan(save_series(tmp_path, datasets + datasets[:2])))

@@ -103,7 +103,7 @@ NRRD_HEAD = (
         (lambda: gzip.compress(claims_a_gigabyte()), "less than its header claims"),
         (lambda: NRRD_HEAD + b"sizes: 1000 1000 500\n\n" + gzip.compress(b"x"), "less than"),
         (lambda: NRRD_HEAD + b"sizes: 2000 2000 500\n\n" + gzip.compress(b"x"), "limit"),
-        (lambda: NRRD_HEAD + b"sizes: 9 9 9\n\n" + gzip.compress(bytes(2**26), 1), "lungs"),
+        (lambda: NRRD_HEAD + b"sizes: 9 9 9\n\n" + gzip.compress(bytes(2**26), 1), "more than"),
     ],
 )
 def test_memory_follows_neither_a_false_header_nor_a_bomb(build, reason):
@@ -135,6 +135,17 @@ def test_real_series_are_refused_only_under_a_wrong_header(data, name):
     for wrong in (values[:, ::-1], values.transpose(0, 2, 1), coronal, coronal[:, ::-1], sagittal):
         with pytest.raises(UnfitError, match="orientation is wrong"):
             read_scan(nifti(wrong.T))
+
+
+@pytest.mark.parametrize("step", [0.005, 1e-30])
+def test_a_step_in_the_wrong_units_does_not_leave_one_slice_to_score(step):
+    with pytest.raises(UnfitError, match="check its units"):
+        read_scan(nifti(VOLUME.T, (-step, -step, -step)))
+
+
+def test_a_header_that_leaves_slices_out_is_an_error():
+    with pytest.raises(UnreadableError, match="more than its header claims"):
+        read_scan(as_nrrd(VOLUME.T, LPS).replace(b"sizes: 64 64 6", b"sizes: 64 64 4"))
 
 
 def test_scored_slices_are_read_back_whole_whatever_their_step():

@@ -5,7 +5,7 @@ import gzip
 from io import BytesIO
 from typing import IO, Any
 
-import nrrd
+import nrrd  # type: ignore[import-untyped,unused-ignore]
 import numpy as np
 from numpy.typing import NDArray
 

@@ -163,7 +163,7 @@ def _let_go_of_content(dataset: Any) -> None:
     """pydicom keeps a file in memory for its deferred values, of which a header needs none."""
     for tag in list(dataset.keys()):
         element = dataset.get_item(tag, keep_deferred=True)
-        if element.value is None and getattr(element, "length", 0):
+        if element.value is None and getattr(element, "length", None):
             del dataset[tag]
     dataset.buffer = None
 

@@ -1,5 +1,6 @@
 """A CT volume, from whatever files, as a scan whose slices show the lungs in a lung window."""
 
+from bisect import bisect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,7 @@ from pneumokit.parallel import in_order
 LUNG_WINDOW = (-1350, 150)
 STEP_MM = 5.0
 """Thinner slices are sampled at this step, the usual thickness for reading a chest."""
+_FINEST_STEP_MM = 0.05  # No scanner's is finer, so the header's units are wrong.
 _MARGIN_MM = 20.0  # The tip of an apex or a base holds too little air to be seen.
 _LUNG_HEIGHT_MM = 300.0  # From apex to posterior recess, in a tall adult.
 _BYTES_A_PIXEL = 24  # While one slice is decoded, rescaled and windowed.
@@ -50,8 +52,7 @@ def read_volume(volume: Volume) -> Scan:
     if len(volume.depths) == 1:
         return volume.slice(0)[0]
     depths = np.array(volume.depths)
-    stride = max(1, int(STEP_MM / np.median(np.diff(depths)) + 0.01))
-    sampled = range(min(stride, len(depths)) // 2, len(depths), stride)
+    sampled = _sampled(volume.depths)
     check_bytes(len(sampled) * volume.pixels)
     with reserve(len(sampled) * volume.pixels):
         read = dict(zip(sampled, in_order(volume.slice, sampled), strict=True))
@@ -69,3 +70,18 @@ def read_volume(volume: Volume) -> Scan:
         if volume.trimmed or top <= depths[index] <= bottom
     }
     return replace(list(slices.values())[len(slices) // 2], frames=len(depths), slices=slices)
+
+
+def _sampled(depths: Sequence[float]) -> list[int]:
+    """Indices at most `STEP_MM` apart where the slices allow it, also if their step varies."""
+    usual = float(np.median(np.diff(depths)))
+    if not usual >= _FINEST_STEP_MM:
+        raise UnfitError(f"the header puts the slices {usual:.1g} mm apart; check its units")
+    stride = max(1, int(STEP_MM / usual + 0.01))
+    sampled = [min(stride, len(depths)) // 2]
+    while (last := sampled[-1]) + 1 < len(depths):
+        target = depths[last] + stride * usual
+        if stride > 1 and target - usual / 2 > depths[-1]:
+            break
+        sampled.append(max(last + 1, bisect(depths, target + usual / 2) - 1))
+    return sampled

@@ -16,6 +16,7 @@ from pneumokit.imaging.scan import CT, Scan, Tags
 from pneumokit.imaging.volume import Volume, read_volume
 
 _CHUNK = 2**22
+_MOST_PADDING = 512
 _BYTES_A_PIXEL = 16  # While a single plane is rescaled and told from CT.
 
 
@@ -102,7 +103,9 @@ def _read_exactly(stream: IO[bytes], size: int) -> bytearray:
         if not (chunk := stream.read(min(_CHUNK, size - len(content)))):
             raise UnreadableError("the file is cut short: it holds less than its header claims")
         content += chunk
-    stream.read(1)  # At its end, a compressed stream checks its sum.
+    # Reading to its end also makes a compressed stream check its sum.
+    if len(stream.read(_MOST_PADDING + 1)) > _MOST_PADDING:
+        raise UnreadableError("the file is damaged: it holds more than its header claims")
     return content
 
 
