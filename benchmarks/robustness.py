@@ -33,6 +33,14 @@ def framed(image: Image.Image, shade: int) -> Image.Image:
     )
 
 
+def on_plate(image: Image.Image, shade: int) -> Image.Image:
+    """In a margin with noise of five grey levels."""
+    pads = (random.uniform(0.05, 0.3, (2, 2)) * image.width).astype(int)
+    film = np.pad(np.asarray(image, float), pads, constant_values=np.nan)
+    margin = random.normal(shade, 5, film.shape).clip(0, 255)
+    return Image.fromarray(np.where(np.isnan(film), margin, film).astype(np.uint8))
+
+
 def captioned(image: Image.Image) -> Image.Image:
     image = image.copy()
     draw, side = ImageDraw.Draw(image), image.width
@@ -52,6 +60,8 @@ CHANGES = {
     ),
     "JPEG quality 60": lambda image: Image.open(io.BytesIO(jpeg(image, 60))),
     "stretched to 4:3": lambda image: image.resize((image.width * 4 // 3, image.height)),
+    "noisy dark margin": lambda image: on_plate(image, 20),
+    "noisy light margin": lambda image: on_plate(image, 230),
 }
 TURNS = {
     "sideways": lambda image: image.rotate(random.choice([90, 270])),

@@ -1,7 +1,8 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from making import chest
+from making import chest, phantom
 from PIL import Image, ImageDraw
 
 from pneumokit.imaging.preprocessing import prepare
@@ -20,6 +21,38 @@ def test_a_border_changes_nothing_but_the_place(down, across, shade):
     framed = prepared(np.pad(chest(), (down, across), constant_values=shade))
     np.testing.assert_allclose(framed.area, np.add(plain.area, (across[0], down[0], 0, 0)), atol=3)
     assert np.abs(framed.pixels.astype(int) - plain.pixels).mean() < 3
+
+
+@pytest.mark.parametrize(
+    "pads", [((90, 90), (90, 90)), ((0, 0), (200, 0)), ((0, 150), (0, 0)), ((30, 120), (0, 60))]
+)
+@pytest.mark.parametrize(
+    ("shade", "noise", "ramp"), [(20, 5, 0), (230, 5, 0), (128, 15, 0), (0, 10, 0), (200, 4, 70)]
+)
+def test_a_noisy_or_shaded_margin_is_not_part_of_the_film(pads, shade, noise, ramp):
+    exposed = 1.0 * chest()[15:-15, 15:-15]  # Without its own collimation.
+    film = np.pad(exposed, pads, constant_values=np.nan)
+    slope = np.indices(film.shape).sum(axis=0) / sum(film.shape) - 0.5
+    margin = np.random.default_rng(0).normal(shade + ramp * slope, noise).clip(0, 255)
+    plate = prepared(np.where(np.isnan(film), margin, film))
+    expected = np.add(prepared(exposed).area, (pads[1][0], pads[0][0], 0, 0))
+    np.testing.assert_allclose(plate.area, expected, atol=4)
+
+
+def test_a_noisy_films_anatomy_and_a_cropped_ct_slices_chest_wall_are_no_margin():
+    noise = np.random.default_rng(0).normal(0, 8, chest().shape)
+    np.testing.assert_allclose(prepared(chest() + noise).area, prepared(chest()).area, atol=15)
+    wall = phantom(size=400, slices=1)[0, 70:330, 45:355].clip(-1350, 150)
+    assert prepared(wall + 4 * noise[:260, :310]).area == (0, 0, 310, 260)
+
+
+def test_a_line_that_shrinking_blends_with_the_border_is_trimmed():
+    film = chest().repeat(2, axis=0).repeat(2, axis=1)[:-1]
+    plain, framed = (
+        prepare(read_scan(pixels, detail=336), 160).pixels.astype(int)
+        for pixels in (film, np.pad(film, ((0, 101), (0, 0))))
+    )
+    assert np.abs(framed[-1] - plain[-1]).mean() < 3
 
 
 def test_a_caption_in_the_border_goes_with_it():

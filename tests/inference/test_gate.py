@@ -2,6 +2,8 @@ import numpy as np
 import pydicom
 import pytest
 from making import SAMPLES, chest, dicom, texture
+from PIL import Image, ImageOps
+from pydicom import uid
 from sklearn.datasets import load_sample_images
 
 from pneumokit.datasets.reading.loading import load_cases
@@ -36,6 +38,10 @@ def test_a_film_that_is_not_upright_and_whole_is_refused_unless_forced(bundled, 
         ({"Modality": "CT"}, "modality is CT"),
         ({"BodyPartExamined": "LSPINE"}, "body part is LSPINE"),
         ({"ViewPosition": "LL"}, "view is LL"),
+        ({"PresentationIntentType": "FOR PROCESSING"}, "FOR PROCESSING"),
+        ({"SOPClassUID": uid.DigitalXRayImageStorageForProcessing}, "FOR PROCESSING"),
+        ({"PatientOrientation": ["R", "H"]}, "disagree with PatientOrientation"),
+        ({"PatientOrientation": ["F", "R"]}, "disagree with PatientOrientation"),
     ],
 )
 def test_dicom_tags_count_against_a_film(bundled, tags, reason):
@@ -59,6 +65,25 @@ def test_chest_tags_do_not_carry_other_pixels_through(bundled):
 def test_several_frames_and_photographs_are_refused(bundled):
     assert "2 frames" in bundled.predict(dicom(np.stack([chest()] * 2))).reason
     assert [p.status for p in bundled.predict(load_sample_images().images)] == ["not_assessed"] * 2
+
+
+def hung(degrees, surround):
+    film = ImageOps.expand(Image.fromarray(chest()), 45, surround)
+    return np.asarray(film.rotate(degrees, Image.Resampling.BILINEAR, fillcolor=surround))
+
+
+@pytest.mark.parametrize("degrees", [-5, 0, 2])
+def test_a_photograph_of_a_film_on_a_light_box_is_refused(bundled, degrees):
+    box = hung(degrees, 235)
+    down, across = (np.linspace(-1, 1, side) ** 2 for side in box.shape)
+    noise = np.random.default_rng(0).normal(0, 2, box.shape)
+    photograph = box * (1 - 0.12 * np.add.outer(down, across)) + noise
+    assert "photograph" in bundled.predict(photograph).reason
+
+
+@pytest.mark.parametrize(("degrees", "surround"), [(3, 0), (0, 255)])
+def test_a_film_that_software_rotated_or_framed_is_no_photograph(bundled, degrees, surround):
+    assert bundled.predict(hung(degrees, surround)).status == "assessed"
 
 
 def test_other_hospitals_frontal_films_pass_and_their_laterals_and_ct_do_not(bundled, data):

@@ -36,7 +36,7 @@ def read_array(array: NDArray[Any], detail: int | None) -> Scan:
 def working_bytes(width: int, height: int, detail: int | None) -> int:
     """The memory that decoded pixels need to become a scan: a band, and a few grey copies."""
     pixels = width * height
-    return 32 * min(pixels, _BAND_PIXELS) + 20 * pixels // shrink_factor(width, height, detail) ** 2
+    return 12 * min(pixels, _BAND_PIXELS) + 20 * pixels // shrink_factor(width, height, detail) ** 2
 
 
 def picture_grey(array: NDArray[Any], detail: int | None) -> Grey:

@@ -13,6 +13,7 @@ Area = tuple[int, int, int, int]
 
 _SAMPLES_A_LINE = 64
 _FLAT = 0.025  # A line is flat when it spans less than this share of the image's grey range.
+_BLEND = 0.06  # Of the grey range: the least step from a blended line to the film.
 _SMALLEST_SIDE = 16
 
 
@@ -25,6 +26,31 @@ def exposed_area(pixels: Grey) -> Area:
     unframed = _peeled(pixels, (0, 0, width, height), _busy_span)
     exposed = _peeled(pixels, unframed, _span_inside_margins)
     return exposed if exposed == unframed else _peeled(pixels, exposed, _busy_span)
+
+
+def without_blends(pixels: Grey, area: Area) -> Area:
+    """The area without any outer line that shrinking made partly of the film and partly of border.
+
+    One dark line under a white abdomen can change a label.
+    """
+    left, top, right, bottom = area
+    inside = pixels[top:bottom, left:right]
+    if inside.shape == pixels.shape:
+        return area
+    rows, columns = sampled_lines(inside), sampled_lines(inside.T)
+    least = _BLEND * _spans_and_range(rows)[1]
+
+    def blends(trimmed: bool, lines: Lines) -> int:
+        steps = np.abs(np.diff(lines[:3], axis=0)).mean(axis=1)
+        return int(trimmed and len(steps) == 2 and steps[0] > max(least, 4 * steps[1]))
+
+    height, width = pixels.shape
+    return (
+        left + blends(left > 0, columns),
+        top + blends(top > 0, rows),
+        right - blends(right < width, columns[::-1]),
+        bottom - blends(bottom < height, rows[::-1]),
+    )
 
 
 def sampled_lines(lines: Grey) -> Lines:

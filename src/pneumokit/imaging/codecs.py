@@ -39,6 +39,8 @@ def decoding_bytes(dataset: Dataset) -> int:
     sample = 2 * -(-dataset.BitsAllocated // 8)
     if dataset.file_meta.TransferSyntaxUID in _JPEG_2000:
         sample += 4  # OpenJPEG works on 32-bit numbers.
+    elif dataset.file_meta.TransferSyntaxUID in _JPEG:
+        sample += 1  # Two decodings may be compared.
     return int(dataset.Rows * dataset.Columns * dataset.SamplesPerPixel * sample)
 
 
@@ -95,6 +97,7 @@ def checked_frame(dataset: Dataset, frames: int, index: int) -> bytes:
     if jpeg.END not in frame[-64:] and not frame.rstrip(b"\0").endswith(jpeg.END):
         raise UnreadableError(jpeg.CUT_SHORT)
     if dataset.file_meta.TransferSyntaxUID in _JPEG_2000:
+        jpeg.check_tiles(frame)
         size = Image.open(BytesIO(frame), formats=["JPEG2000"]).size
     else:
         stream = _get_jpg_parameters(frame)
@@ -111,7 +114,7 @@ def coarse_jpeg_2000(frame: bytes, dataset: Dataset, detail: int | None) -> NDAr
         return None
     stream: dict[str, Any] = get_j2k_parameters(frame)
     plain = dataset.SamplesPerPixel == 1 and not dataset.PixelRepresentation
-    # Padding values and overlay bits must be seen whole, before they are blended with their neighbours.
+    # Padding values and overlay bits must be seen before they blend with their neighbours.
     if (
         not plain
         or "PixelPaddingValue" in dataset

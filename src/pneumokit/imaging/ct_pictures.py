@@ -18,10 +18,12 @@ def as_hounsfield(array: NDArray[Any]) -> NDArray[np.float32] | None:
     step = 1 + min(array.shape) // 64
     for water in _WATER:
         sample = array[::step, ::step].astype(np.float32) - water
-        counts, _ = np.histogram(sample, (-1100, -700, -200, 150, 600, np.inf))
-        air, between, tissue, bone, dense = counts / sample.size
-        # A radiograph's greys are spread, and leave no such valley.
-        if min(air, tissue) > max(0.1, 1.5 * between, bone) and dense < 0.03:
+        counts, _ = np.histogram(sample, (-1100, -700, -450, -200, 150, 400, np.inf))
+        air, _, valley, tissue, enhanced, bone = counts / sample.size
+        # A radiograph's greys are spread, with no such valley on each side of a peak.
+        peaks = air > 0.1 and tissue > max(0.1, 5 * valley, 2 * enhanced, 3 * bone)
+        # Under a slice lies air; at the foot of a radiograph, the abdomen.
+        if peaks and np.mean(sample[-1] < -700) > 0.5:
             return np.nan_to_num(array.astype(np.float32) - water, nan=-1000)
     return None
 
@@ -29,4 +31,6 @@ def as_hounsfield(array: NDArray[Any]) -> NDArray[np.float32] | None:
 def is_unwindowed(scan: Scan) -> bool:
     """Whether a picture is deeper than 8 bits, without the white that a lung window leaves."""
     low, high = float(scan.pixels.min()), float(scan.pixels.max())
-    return high - low > 256 and bool(np.mean(scan.pixels >= high - (high - low) / 256) < 0.005)
+    if high - low <= 256 or len(np.unique(scan.pixels)) <= 256:
+        return False
+    return bool(np.mean(scan.pixels >= high - (high - low) / 256) < 0.005)

@@ -5,7 +5,6 @@ import zlib
 from copy import copy
 from typing import IO, Any
 
-import numpy as np
 import pydicom
 from numpy.typing import NDArray
 from pydicom import Dataset, FileMetaDataset, uid

@@ -12,14 +12,13 @@ from pydicom.pixels.processing import apply_modality_lut, apply_voi
 
 from pneumokit.imaging.arrays import to_grey
 from pneumokit.imaging.borders import exposed_area
-from pneumokit.imaging.preprocessing import middle_sample
 from pneumokit.imaging.scan import Grey
 from pneumokit.imaging.shutters import shutter_opening
 
 Values = NDArray[np.float32]
 
 # The shares of the chest that a VOI step may clip. Black loses lung; white loses the abdomen first.
-_MOST_BLACK, _MOST_WHITE = 0.08, 0.15
+_MOST_BLACK, _MOST_WHITE = 0.04, 0.1
 
 
 def displayed(stored: NDArray[Any], dataset: Dataset, detail: int | None) -> Values:
@@ -110,16 +109,16 @@ def _shows_chest(shown: Values, values: Values, dataset: Dataset) -> bool:
     low, high = shown.min(), shown.max()
     if low == high:
         return False
-    # Nearly is enough, because a sigmoid never quite arrives.
-    near = 0.01 * (high - low)
-    black = (shown <= low + near) & (values > values.min())
-    white = (shown >= high - near) & (values < values.max())
     if (inside := _inside_shutter(values, dataset)) is not None:
-        black, white = black & inside, white & inside
         values = np.where(inside, values, values.min())
     left, top, right, bottom = exposed_area(values)
-    shares = [middle_sample(end[top:bottom, left:right]).mean() for end in (black, white)]
-    return bool(shares[0] <= _MOST_BLACK and shares[1] <= _MOST_WHITE)
+    # A sound window may clip the air and the abdomen, which lie in the outer fifths.
+    down, across = (bottom - top) // 5, (right - left) // 5
+    chest = np.s_[top + down : bottom - down, left + across : right - across]
+    near = 0.01 * (high - low)  # A sigmoid never quite reaches its ends.
+    black = (shown[chest] <= low + near) & (values[chest] > values.min())
+    white = (shown[chest] >= high - near) & (values[chest] < values.max())
+    return bool(black.mean() <= _MOST_BLACK and white.mean() <= _MOST_WHITE)
 
 
 def _through_table(values: Values, source: Dataset) -> Values | None:

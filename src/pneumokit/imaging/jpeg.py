@@ -1,6 +1,7 @@
-"""Decoding JPEG strictly. Left alone, libjpeg fills what a stream lacks with grey."""
+"""Telling whole JPEG streams from short ones, whose missing part a decoder would make up."""
 
 import re
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from pneumokit.errors import UnreadableError
 
 END = b"\xff\xd9"
+_TILE_PART = b"\xff\x90\x00\x0a"
 CUT_SHORT = "the compressed pixel data is damaged or cut short"
 _DAMAGE = re.compile(r"premature end|bad \w+ code|instead of RST", re.IGNORECASE)
 # Coded data, also after every restart marker, for a stream that stops just before one.
@@ -39,6 +41,35 @@ def check_whole(
     """Refuse a stream whose `pixels` change when more data follows it: a whole one needs none."""
     end = stream.find(END, _first_scan(stream))
     if end < 0 or not np.array_equal(pixels, decode(stream[:end] + _FILLER + END)):
+        raise UnreadableError(CUT_SHORT)
+
+
+def check_scans(stream: bytes, components: int) -> None:
+    """Refuse a progressive stream that stops between two scans, which leaves only a blur."""
+    start = _first_scan(stream)
+    finished = 0
+    for scan in re.finditer(rb"\xff\xda\x00", stream[start : stream.find(END, start)]):
+        header = stream[start + scan.end() : start + scan.end() + 16]
+        first, last, approximation = header[header[0] - 4 : header[0] - 1]
+        if approximation & 0x0F == 0:
+            finished += header[1] * (last - first + 1)
+    if finished < 64 * components:
+        raise UnreadableError(CUT_SHORT)
+
+
+def check_tiles(stream: bytes) -> None:
+    """Refuse a JPEG 2000 stream that stops between two tiles, or two parts of one."""
+    size = stream.index(b"\xff\x4f\xff\x51") + 8
+    width, height, _, _, across, down, left, top = struct.unpack_from(">8I", stream, size)
+    tiles = -((left - width) // across) * -((top - height) // down)
+    found: dict[int, int] = {}
+    stated: dict[int, int] = {}
+    place = stream.find(_TILE_PART, size)
+    while stream.startswith(_TILE_PART, place):
+        tile, length, _, parts = struct.unpack_from(">HIBB", stream, place + 4)
+        found[tile], stated[tile] = found.get(tile, 0) + 1, parts
+        place += length or len(stream)
+    if len(found) < tiles or any(found[tile] < stated[tile] for tile in found):
         raise UnreadableError(CUT_SHORT)
 
 

@@ -9,7 +9,7 @@ Lines = NDArray[np.float32]
 """Evenly spaced samples of each line, (lines, samples), from one side of an image inwards."""
 
 _THINNEST, _THICKEST = 0.025, 0.7  # Of the side. Films have thinner rims of their own.
-_NOISE_SPAN = 4.5  # White noise spans under 4 of its median steps, and anatomy more.
+_NOISE_SPAN = 2.9  # White noise spans about 2.4 of its usual steps, and anatomy more.
 _SMOOTH = 0.02  # Of the grey range: how far a margin may stray from a smooth curve.
 _EDGE = 0.06  # Of the grey range: the least step from a margin to the film.
 
@@ -39,7 +39,8 @@ def _past_edge(lines: Lines, grey_range: float) -> int:
     sharp = near > max(_EDGE * grey_range, 2.5 * np.median(steps[first : first + 12 * gap]))
     if not edge.any() or not sharp.any():
         return 0
-    return first + int(np.flatnonzero(sharp)[-1]) + 1
+    start = int(sharp.argmax())
+    return first + start + int(np.append(sharp[start:], False).argmin())
 
 
 def _past_noise(lines: Lines, grey_range: float) -> int:
@@ -73,10 +74,11 @@ def _grain(lines: Lines) -> float:
 
 
 def _span_and_step(lines: Lines) -> tuple[Lines, Lines]:
-    """Each line's range without its outliers, and the median step between its samples."""
+    """Each line's range without its outliers, and the usual step between its samples."""
     ordered = np.sort(lines, axis=1)
     steps = np.sort(np.abs(lines[:, 1:] - lines[:, :-1]), axis=1)
-    return ordered[:, -3] - ordered[:, 2], steps[:, steps.shape[1] // 2]
+    # Above the median, because noise that is clipped at black makes half the steps 0.
+    return ordered[:, -3] - ordered[:, 2], steps[:, steps.shape[1] * 7 // 10]
 
 
 @cache

@@ -1,7 +1,7 @@
 """Turning a frontal film to standard display: the patient's left to the right, feet down."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from numpy.typing import NDArray
@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 STANDARD = "LF"
 
 
-def frontal_orientation(directions: Sequence[str]) -> str:
+def frontal_orientation(directions: Iterable[object]) -> str:
     """PatientOrientation's two main directions, such as "RF"; empty unless they are frontal."""
-    letters = "".join(direction.strip().upper()[:1] for direction in directions)
+    letters = "".join(str(direction).strip().upper()[:1] for direction in directions)
     return letters if re.fullmatch(r"[LR][HF]|[HF][LR]", letters) else ""
 
 

@@ -3,12 +3,11 @@
 import numpy as np
 
 from pneumokit.imaging.borders import sampled_lines
-from pneumokit.imaging.margins import Lines
 from pneumokit.imaging.preprocessing import grey_range
 from pneumokit.imaging.scan import Grey
 
 _EDGE = 0.08  # Of the grey range: the least step from the surround to the film.
-_UNEVEN = 0.025  # Of the grey range.
+_UNEVEN, _ANATOMY = 0.025, 0.3  # Of the grey range: what a lit surround spans, at least and most.
 _ASKEW = np.radians(0.4)
 _MIDDLE = slice(14, -14)  # Of a line's samples. The corners belong to two sides.
 
@@ -19,25 +18,28 @@ def is_photograph(pixels: Grey) -> bool:
     A film that software rotated has an even black around it, and a scanned one lies straight.
     """
     low, high = grey_range(pixels)
-    unframed = askew = vignetted = 0
+    uneven = _UNEVEN * (high - low)
+    surrounds = []
     for side in (pixels, pixels[::-1], pixels.T, pixels.T[::-1]):
-        lines = sampled_lines(side[: 1 + len(side) * 2 // 5])
-        outermost, uneven = lines[0], _UNEVEN * (high - low)
-        light = outermost[_MIDDLE].mean() > (low + high) / 2
-        lit = light or np.ptp(outermost[_MIDDLE]) > uneven
-        slope = _edge_slope(lines[:, _MIDDLE], high - low) if lit else None
-        if slope is None:
-            if (unframed := unframed + 1) > 1:
-                return False
-            continue
-        askew += abs(slope) * lines.shape[1] / side.shape[1] > _ASKEW
-        corners = max(outermost[:8].mean(), outermost[-8:].mean())
-        vignetted += bool(light and outermost[_MIDDLE].mean() - corners > uneven)
-    return askew >= 2 or vignetted >= 3
+        outermost = sampled_lines(side[:1])[0]
+        shade, spread = outermost[_MIDDLE].mean(), np.ptp(outermost[_MIDDLE])
+        light = shade > (low + high) / 2
+        if (light or spread > uneven) and spread < _ANATOMY * (high - low):
+            corners = max(outermost[:8].mean(), outermost[-8:].mean())
+            surrounds.append((side, bool(light and shade - corners > uneven)))
+    if len(surrounds) < 3:
+        return False
+    # Where the film is as white as the light box, a side shows no edge.
+    slants = [slant for side, _ in surrounds if (slant := _slant(side, high - low)) is not None]
+    if sum(vignetted for _, vignetted in surrounds) >= 3:
+        return len(slants) >= 2
+    return len(slants) >= 3 and sorted(slants)[-2] > _ASKEW
 
 
-def _edge_slope(lines: Lines, greys: float) -> float | None:
-    """In lines a sample, of the first edge from outside; None unless it is straight."""
+def _slant(side: Grey, greys: float) -> float | None:
+    """In radians, of the first edge below the top row; None unless it is straight."""
+    samples = sampled_lines(side[: 1 + len(side) * 2 // 5])
+    lines = samples[:, _MIDDLE]
     gap = max(2, len(lines) // 60)
     if len(lines) < 8 * gap:
         return None
@@ -47,4 +49,4 @@ def _edge_slope(lines: Lines, greys: float) -> float | None:
     slope = float(np.median(depths[half:] - depths[:half])) / half
     offsets = depths - slope * np.arange(len(depths))
     on_line = (depths > 0) & (np.abs(offsets - np.median(offsets)) <= 0.75 * gap)
-    return slope if on_line.mean() >= 0.6 else None
+    return abs(slope) * samples.shape[1] / side.shape[1] if on_line.mean() >= 0.6 else None

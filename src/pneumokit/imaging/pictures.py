@@ -53,6 +53,8 @@ def read_picture(image: ImageFile.ImageFile, file: IO[bytes], detail: int | None
         file.seek(0)
         if image.format in ("JPEG", "MPO"):
             return _read_jpeg(image, file.read(), detail)
+        if image.format == "JPEG2000":
+            jpeg.check_tiles(file.read())
         if _needs_imagecodecs(image):
             return _read_deep(image, file.read(), detail, frames)
         return _read_with_pillow(image, detail, frames)
@@ -95,6 +97,8 @@ def _read_jpeg(image: Image.Image, stream: bytes, detail: int | None) -> Scan:
             again.draft("L", (width // factor, height // factor))
             return grey_pixels(again, None)
 
+    if image.info.get("progressive"):
+        jpeg.check_scans(stream, len(image.getbands()))
     pixels: Grey | None = None
     if image.mode != "CMYK":
         pixels = jpeg.strict_grey(stream, -(-width // factor), -(-height // factor))

@@ -1,13 +1,12 @@
 """The one path from a scan to a network's input, shared by training and prediction."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from pneumokit.imaging.borders import exposed_area
+from pneumokit.imaging.borders import exposed_area, without_blends
 from pneumokit.imaging.scan import Grey, Scan
 
 Box = tuple[float, float, float, float]
@@ -34,6 +33,8 @@ def detail_for(size: int) -> int:
 def prepare(scan: Scan, size: int) -> Film:
     """Trim the borders, squash to `size` by `size`, and stretch the chest's greys over 0 to 255."""
     left, top, right, bottom = exposed_area(scan.pixels)
+    if scan.pixels.shape[1] < scan.width:
+        left, top, right, bottom = without_blends(scan.pixels, (left, top, right, bottom))
     exposed = Image.fromarray(scan.pixels[top:bottom, left:right])
     # A soft filter: the finest detail is mostly how the file was shrunk and compressed.
     square = np.asarray(exposed.resize((size, size), Image.Resampling.BILINEAR))
@@ -46,17 +47,13 @@ def prepare(scan: Scan, size: int) -> Film:
 
 def grey_range(pixels: Grey) -> tuple[float, float]:
     """The darkest and lightest greys of the middle of the image, where labels and air are not."""
-    values = np.sort(middle_sample(pixels).astype(np.float32), axis=None)
-    tail = len(values) // 100
-    return float(values[tail]), float(values[-1 - tail])
-
-
-def middle_sample(pixels: NDArray[Any]) -> NDArray[Any]:
-    """A grid of about 75 pixels a side, or more, from all but the outer eighths."""
     rows, columns = pixels.shape
     step = max(1, min(rows, columns) // 100)
     down, across = rows // 8, columns // 8
-    return pixels[down : rows - down : step, across : columns - across : step]
+    middle = pixels[down : rows - down : step, across : columns - across : step]
+    values = np.sort(middle.astype(np.float32), axis=None)
+    tail = len(values) // 100
+    return float(values[tail]), float(values[-1 - tail])
 
 
 def stretch(pixels: Grey, low: float, high: float) -> NDArray[np.uint8]:
