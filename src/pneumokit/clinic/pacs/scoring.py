@@ -166,7 +166,8 @@ def _earlier(
     """A series' results so far: those whose slices it still has, and those that had others."""
     images = {image_of(path.name) for path in series.paths}
     uids = set(instances_of(series, series.header).values())
-    covered, uncovered = [], []
+    covered: list[Entry] = []
+    uncovered: list[Entry] = []
     for entry in entries:
         if not images.isdisjoint(entry.checksums) or entry.series in uids:
             is_here = images.issuperset(entry.checksums) and entry.images <= len(images)

@@ -23,7 +23,7 @@ def tune_socket(event: Event) -> None:
     wrapper.socket.settimeout(IDLE_SECONDS)
     # Its `recv` takes 4 KiB at a time: 7.8 ms of CPU for a 3 MB film, against 6.4 ms with ours.
     # It also drops a failed TLS handshake without a word.
-    wrapper.recv = partial(_receive, wrapper.socket, event.address[0])
+    wrapper.recv = partial(_receive, wrapper.socket, event.assoc.remote["address"])
 
 
 def with_deferred_handshake(context: ssl.SSLContext) -> ssl.SSLContext:

@@ -168,7 +168,7 @@ def _wait_for_alert(connection: ssl.SSLSocket) -> None:
 def _choose_sop_class(result: Dataset, accepted: set[Any]) -> None:
     """Relabel an object, and its predecessors, as the plainest of its classes that a PACS takes."""
     for kind in OBJECT_KINDS:
-        usable = [sop_class for sop_class in kind.sop_classes if sop_class in accepted]
+        usable = [uid.UID(sop_class) for sop_class in kind.sop_classes if sop_class in accepted]
         if result.SOPClassUID in kind.sop_classes and usable:
             if result.SOPClassUID not in usable:
                 result.SOPClassUID = result.file_meta.MediaStorageSOPClassUID = usable[0]
