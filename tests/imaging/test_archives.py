@@ -129,6 +129,13 @@ def test_a_bomb_is_never_inflated(bundled, monkeypatch, claimed, reason):
     assert peak < 2**23
 
 
+def test_a_slice_that_fails_its_check_sum_fails_its_series(bundled):
+    slices = {f"I{n}": encoded(one) for n, one in enumerate(ct_slices(phantom(slices=4, size=128)))}
+    (found,) = bundled.predict(with_directory_field(zipped(slices), 16, "<I", 7))
+    assert found.status == "error"
+    assert found.reason.startswith("I3: the ZIP archive is damaged")
+
+
 def test_an_archives_series_keep_none_of_its_pixels():
     volumes = [ct_slices(np.zeros((1, 1024, 1024), "i2"))[0] for _ in range(8)]
     content = zipped({str(place): encoded(one) for place, one in enumerate(volumes)})

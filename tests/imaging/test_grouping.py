@@ -6,7 +6,7 @@ from io import BytesIO
 import numpy as np
 import pydicom
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from making import ct_slices, phantom, save_dicom, save_series
 from pydicom import Dataset, uid
@@ -176,6 +176,7 @@ HEADERS = st.fixed_dictionaries(
 
 
 @pytest.mark.filterwarnings("ignore")
+@example([{"NumberOfFrames": 2, "ImageOrientationPatient": [0, 0]}])
 @given(st.lists(HEADERS, min_size=1, max_size=8))
 def test_any_headers_put_each_slice_in_one_series_that_is_ordered_or_has_a_reason(headers):
     datasets = ct_slices(VOLUME[: len(headers), :4, :4])

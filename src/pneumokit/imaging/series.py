@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from io import BytesIO
 from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
@@ -15,7 +16,7 @@ from pydicom import Dataset
 from pneumokit.errors import UnfitError, UnreadableError, unreadable
 from pneumokit.imaging.anatomy import Hounsfield
 from pneumokit.imaging.dicom import open_dicom, patient_key, stored_values, tags_of
-from pneumokit.imaging.files import opened, path_of, size_of
+from pneumokit.imaging.files import Entry, opened, path_of, size_of
 from pneumokit.imaging.greyscale import hounsfield
 from pneumokit.imaging.limits import check_shape, reserve
 from pneumokit.imaging.scan import CT, Scan
@@ -28,6 +29,7 @@ _SAME_PLACE_MM = 0.01
 _WIDEST_GAP_MM = 10.0
 _MOST_REPEATS = 0.25  # Of the positions. More are a second pass, and not an overlap.
 _FEWEST_IN_A_STACK = 3
+_HEADER_BYTES = 2**14
 _RECONSTRUCTION = ("Rows", "Columns", "PixelSpacing", "SliceThickness", "ConvolutionKernel")
 
 
@@ -133,8 +135,19 @@ def _read_header(source: Member) -> Series | None:
             return _as_series(source, source)
         with opened(source) as file:
             return _as_series(source, _header(file))
-    except Exception:  # Read by itself, the file gets its own reason.
-        return None
+    except Exception as error:
+        # An archive's member that fails its check sum still says which series it spoils.
+        with suppress(Exception):
+            if isinstance(source, Entry):
+                header = open_dicom(BytesIO(source.read(_HEADER_BYTES)), defer=None, pixels=False)
+                if is_ct_image(header):
+                    return Series(header, members=[source], fault=_fault(source, error))
+        return None  # Read by itself, the file gets its own reason.
+
+
+def _fault(source: Member, error: Exception) -> UnreadableError:
+    name = path.name if (path := path_of(source)) else "a slice"
+    return UnreadableError(f"{name}: {unreadable(error, 'the header is damaged')}")
 
 
 def _header(file: IO[bytes]) -> Dataset:
@@ -152,8 +165,7 @@ def _as_series(source: Member, dataset: Dataset) -> Series | None:
     try:
         series.frames = frames_of(source, dataset)
     except Exception as error:
-        name = path.name if (path := path_of(source)) else "a slice"
-        series.fault = UnreadableError(f"{name}: {unreadable(error, 'the header is damaged')}")
+        series.fault = _fault(source, error)
     if dataset is not source and not isinstance(source, Path):
         _let_go_of_content(dataset)
     return series

@@ -65,6 +65,8 @@ def frames_of(source: Member, dataset: Dataset) -> list[Frame]:
     for index in range(count):
         plane = holder_of(dataset, "PlaneOrientationSequence", index)
         directions = tuple(map(float, plane.get("ImageOrientationPatient") or _AXIAL))
+        if len(directions) != len(_AXIAL):
+            raise UnreadableError("the slice's orientation is not valid")
         placed = count == 1 or "PerFrameFunctionalGroupsSequence" in dataset
         frames.append(
             Frame(
