@@ -27,7 +27,7 @@ def stored_bits(cells: NDArray[Any], dataset: Dataset, *, compressed: bool) -> N
 def bit_field(cells: NDArray[Any], count: int, end: int) -> NDArray[Any]:
     """The `count` bits below bit `end`, with the sign extended where the cells are signed."""
     size = 8 * cells.itemsize
-    values = cells << (size - end)
+    values: NDArray[Any] = cells << (size - end)
     values >>= size - count
     return values
 

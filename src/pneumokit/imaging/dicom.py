@@ -116,7 +116,7 @@ def stored_values(dataset: Dataset, index: int, frames: int, detail: int | None)
         if 8 * len(dataset.PixelData or b"") < bits:
             raise UnreadableError("the pixel data is cut short")
     # Raw, because YBR's first channel is already the grey, and converting it takes gigabytes.
-    cells, _ = decoder.as_array(dataset, index=index, raw=True, correct_unused_bits=False)
+    cells, _ = decoder.as_array(dataset, index=index, raw=True, correct_unused_bits=False)  # type: ignore[arg-type]
     if cells.ndim == 3 and dataset.PhotometricInterpretation.startswith("YBR"):
         cells = cells[..., 0]
     return stored_bits(cells, dataset, compressed=False)

@@ -18,7 +18,7 @@ from pneumokit.imaging.shutters import shutter_opening
 Values = NDArray[np.float32]
 
 # The shares of the chest that a VOI step may clip. Black loses lung; white loses the abdomen first.
-_MOST_BLACK, _MOST_WHITE = 0.04, 0.1
+_MOST_BLACK, _MOST_WHITE = 0.025, 0.08
 
 
 def displayed(stored: NDArray[Any], dataset: Dataset, detail: int | None) -> Values:

@@ -19,21 +19,19 @@ def is_photograph(pixels: Grey) -> bool:
     """
     low, high = grey_range(pixels)
     uneven = _UNEVEN * (high - low)
-    surrounds = []
-    for side in (pixels, pixels[::-1], pixels.T, pixels.T[::-1]):
+    sides, vignetted = (pixels, pixels[::-1], pixels.T, pixels.T[::-1]), 0
+    for side in sides:
         outermost = sampled_lines(side[:1])[0]
         shade, spread = outermost[_MIDDLE].mean(), np.ptp(outermost[_MIDDLE])
         light = shade > (low + high) / 2
-        if (light or spread > uneven) and spread < _ANATOMY * (high - low):
-            corners = max(outermost[:8].mean(), outermost[-8:].mean())
-            surrounds.append((side, bool(light and shade - corners > uneven)))
-    if len(surrounds) < 3:
-        return False
+        if spread > _ANATOMY * (high - low) or not (light or spread > uneven):
+            return False
+        corners = max(outermost[:8].mean(), outermost[-8:].mean())
+        vignetted += bool(light and shade - corners > uneven)
     # Where the film is as white as the light box, a side shows no edge.
-    slants = [slant for side, _ in surrounds if (slant := _slant(side, high - low)) is not None]
-    if sum(vignetted for _, vignetted in surrounds) >= 3:
-        return len(slants) >= 2
-    return len(slants) >= 3 and sorted(slants)[-2] > _ASKEW
+    slants = [slant for side in sides if (slant := _slant(side, high - low)) is not None]
+    askew = sum(slant > _ASKEW for slant in slants)
+    return askew >= 3 or (vignetted >= 3 and len(slants) >= 2)
 
 
 def _slant(side: Grey, greys: float) -> float | None:
