@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pneumokit
 from pneumokit.datasets.reading.loading import load_cases
-from pneumokit.imaging.preprocessing import detail_for, prepare
+from pneumokit.imaging.preprocessing import Preprocessing
 from pneumokit.imaging.reader import IMAGE_SUFFIXES, read_scan
 from pneumokit.inference.gate import FRONTAL, SURE_ENOUGH, appearance
 from pneumokit.inference.model_file import BUNDLED, ModelFile, open_model_file
@@ -24,7 +24,10 @@ FOLDS = (
 
 
 def report(name: str, gate: ModelFile, paths: list[Path]) -> None:
-    films = (prepare(read_scan(path, detail=detail_for(160)), 160) for path in paths)
+    films = (
+        Preprocessing(160).apply(read_scan(path, detail=Preprocessing(160).detail))[0]
+        for path in paths
+    )
     refused = sum(appearance(gate, film)[FRONTAL] < SURE_ENOUGH for film in films)
     print(f"{name}: {refused} of {len(paths)} refused", flush=True)
 

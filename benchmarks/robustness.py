@@ -16,7 +16,7 @@ import pneumokit
 from pneumokit.datasets.duplicates import copy_groups
 from pneumokit.datasets.likeness import FINGERPRINT_SIZE
 from pneumokit.datasets.reading.loading import load_cases
-from pneumokit.imaging.preprocessing import prepare
+from pneumokit.imaging.preprocessing import Preprocessing
 from pneumokit.imaging.reader import read_scan
 
 random = np.random.default_rng(0)
@@ -118,7 +118,10 @@ def copies(data: Path) -> None:
     picks = random.choice(len(paths), 500, replace=False)
     sources = [*paths, *(planted(Image.open(paths[pick]).convert("L")) for pick in picks)]
     prints = np.array(
-        [prepare(read_scan(source), 128).resized(FINGERPRINT_SIZE) for source in sources]
+        [
+            Preprocessing(128).apply(read_scan(source))[0].resized(FINGERPRINT_SIZE)
+            for source in sources
+        ]
     )
     groups = copy_groups(prints)
     print(f"Planted copies caught: {(groups[len(paths) :] == groups[picks]).mean():.1%} of 500")

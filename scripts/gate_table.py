@@ -19,7 +19,7 @@ from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageOps
 
 from pneumokit.datasets.cases import Case
 from pneumokit.datasets.reading.loading import load_cases
-from pneumokit.imaging.preprocessing import stretch
+from pneumokit.imaging.scan import stretch
 
 SIDE = 224
 random = np.random.default_rng(0)

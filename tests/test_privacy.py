@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from making import chest, save
 
-from pneumokit.outputs import TableWriter, as_text_cell, from_text_cell
 from pneumokit.progress import printable
+from pneumokit.writing import TableWriter, as_text_cell, from_text_cell
 
 
 def test_no_library_keeps_a_device_id_to_report_under(tmp_path):

@@ -10,7 +10,7 @@ import pneumokit
 from pneumokit.datasets.checks.shift import discrepancy
 from pneumokit.datasets.duplicates import copy_groups
 from pneumokit.datasets.likeness import FINGERPRINT_SIZE
-from pneumokit.imaging.preprocessing import prepare
+from pneumokit.imaging.preprocessing import Preprocessing
 from pneumokit.imaging.reader import read_scan
 
 
@@ -33,7 +33,9 @@ def test_planted_copies_of_real_films_are_caught_and_distinct_films_are_not(data
     random = np.random.default_rng(0)
     sources = [*paths, *(altered(Image.open(path), random) for path in paths[:100])]
     groups = copy_groups(
-        np.array([prepare(read_scan(s), 128).resized(FINGERPRINT_SIZE) for s in sources])
+        np.array(
+            [Preprocessing(128).apply(read_scan(s))[0].resized(FINGERPRINT_SIZE) for s in sources]
+        )
     )
     assert (groups[1000:] == groups[:100]).mean() >= 0.95
     assert len(set(groups[:1000])) >= 999

@@ -10,7 +10,7 @@ import pneumokit
 from pneumokit.datasets import patients
 from pneumokit.datasets.cases import Case
 from pneumokit.datasets.survey import survey
-from pneumokit.datasets.used_films import UsedFilms, load_used_films, overlap_findings
+from pneumokit.datasets.used_films import UsedFilms, load_used_films, overlap_issues
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +41,7 @@ def names(cases):
 
 
 def kinds(cases, model):
-    findings = overlap_findings(survey(cases), load_used_films(model, "run"), "it")
+    findings = overlap_issues(survey(cases), load_used_films(model, "run"), "it")
     return {finding.kind: len(finding.paths) for finding in findings}
 
 

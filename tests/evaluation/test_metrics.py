@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,6 +8,7 @@ from scipy.special import expit, softmax
 from scipy.stats import binomtest, norm
 from sklearn import metrics as reference
 
+from pneumokit.datasets.cases import Case
 from pneumokit.evaluation.calibration import fit_calibration, fit_threshold
 from pneumokit.evaluation.intervals import estimate_metrics
 from pneumokit.evaluation.metrics import Scores, calibration_gaps, class_metrics, overall_metrics
@@ -127,6 +130,9 @@ def test_the_threshold_reaches_the_sensitivity_in_every_data_set(seed, wanted):
     sets = np.repeat(["easy", "hard"], 40)
     chances = np.r_[random.uniform(0.6, 1, 40), random.uniform(0, 0.5, 40)]
     threshold = fit_threshold(
-        np.stack([1 - chances, chances], 1), np.ones(80, int), sets.tolist(), wanted
+        np.stack([1 - chances, chances], 1),
+        np.ones(80, int),
+        [Case(Path(), "", data_set=name) for name in sets],
+        wanted,
     )
     assert wanted - 1e-6 <= (chances[40:] >= threshold).mean() <= wanted + 0.051

@@ -159,7 +159,7 @@ def test_a_damaged_archive_gives_members_under_its_name_or_a_reason(changes):
     for item in items_of([Upload("a.zip", bytes(content))]):
         assert item.name.startswith("a.zip")
         with suppress(UnreadableError):
-            assert read_scan(item.source).width == 32
+            assert read_scan(item.source).images[0].width == 32
 
 
 def tar():

@@ -14,9 +14,8 @@ from pydicom.encaps import encapsulate
 from pneumokit.errors import UnreadableError
 from pneumokit.imaging.ct_pictures import is_unwindowed
 from pneumokit.imaging.dicom import read_dicom
-from pneumokit.imaging.preprocessing import stretch
 from pneumokit.imaging.reader import read_scan
-from pneumokit.imaging.volume import LUNG_WINDOW
+from pneumokit.imaging.scan import LUNG_WINDOW, stretch
 
 END = b"\xff\xd9"
 LOSSLESS_JPEG = partial(imagecodecs.jpeg8_encode, lossless=True, bitspersample=16)
@@ -146,7 +145,7 @@ def test_a_deep_picture_of_a_ct_slice_gets_the_lung_window(kind, water):
     hounsfield = phantom(slices=1)[0].clip(-1024)
     Image.fromarray((hounsfield.astype(int) + water).astype("u2")).save(file := BytesIO(), kind)
     expected = stretch(hounsfield, *LUNG_WINDOW)
-    np.testing.assert_array_equal(read_scan(file.getvalue()).pixels, expected)
+    np.testing.assert_array_equal(read_scan(file.getvalue()).greys(), expected)
 
 
 @pytest.mark.parametrize("gain", [4, 5, 8, 16])

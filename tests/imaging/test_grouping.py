@@ -21,7 +21,7 @@ STUDY = {"StudyInstanceUID": "1.2.3", "PatientID": "P1"}
 
 
 def greys(source):
-    return np.array([one.pixels for one in read_scan(source).slices.values()])
+    return np.array([one.greys() for one in read_scan(source).slices.values()])
 
 
 def assert_is_the_volume(source):

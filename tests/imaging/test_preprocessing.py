@@ -5,21 +5,23 @@ from hypothesis import strategies as st
 from making import chest, phantom
 from PIL import Image, ImageDraw
 
-from pneumokit.imaging.preprocessing import prepare
+from pneumokit.imaging.preprocessing import Preprocessing
 from pneumokit.imaging.reader import read_scan
 
 sides = st.tuples(st.integers(0, 300), st.integers(0, 300))
 
 
 def prepared(pixels):
-    return prepare(read_scan(pixels), 128)
+    return Preprocessing(128).apply(read_scan(pixels))[0]
 
 
 @given(down=sides, across=sides, shade=st.sampled_from([0, 90, 255]))
 def test_a_border_changes_nothing_but_the_place(down, across, shade):
     plain = prepared(chest())
     framed = prepared(np.pad(chest(), (down, across), constant_values=shade))
-    np.testing.assert_allclose(framed.area, np.add(plain.area, (across[0], down[0], 0, 0)), atol=3)
+    np.testing.assert_allclose(
+        framed.placement.area, np.add(plain.placement.area, (across[0], down[0], 0, 0)), atol=3
+    )
     assert np.abs(framed.pixels.astype(int) - plain.pixels).mean() < 3
 
 
@@ -35,21 +37,23 @@ def test_a_noisy_or_shaded_margin_is_not_part_of_the_film(pads, shade, noise, ra
     slope = np.indices(film.shape).sum(axis=0) / sum(film.shape) - 0.5
     margin = np.random.default_rng(0).normal(shade + ramp * slope, noise).clip(0, 255)
     plate = prepared(np.where(np.isnan(film), margin, film))
-    expected = np.add(prepared(exposed).area, (pads[1][0], pads[0][0], 0, 0))
-    np.testing.assert_allclose(plate.area, expected, atol=4)
+    expected = np.add(prepared(exposed).placement.area, (pads[1][0], pads[0][0], 0, 0))
+    np.testing.assert_allclose(plate.placement.area, expected, atol=4)
 
 
 def test_a_noisy_films_anatomy_and_a_cropped_ct_slices_chest_wall_are_no_margin():
     noise = np.random.default_rng(0).normal(0, 8, chest().shape)
-    np.testing.assert_allclose(prepared(chest() + noise).area, prepared(chest()).area, atol=15)
+    np.testing.assert_allclose(
+        prepared(chest() + noise).placement.area, prepared(chest()).placement.area, atol=15
+    )
     wall = phantom(size=400, slices=1)[0, 70:330, 45:355].clip(-1350, 150)
-    assert prepared(wall + 4 * noise[:260, :310]).area == (0, 0, 310, 260)
+    assert prepared(wall + 4 * noise[:260, :310]).placement.area == (0, 0, 310, 260)
 
 
 def test_a_line_that_shrinking_blends_with_the_border_is_trimmed():
     film = chest().repeat(2, axis=0).repeat(2, axis=1)[:-1]
     plain, framed = (
-        prepare(read_scan(pixels, detail=336), 160).pixels.astype(int)
+        Preprocessing(160).apply(read_scan(pixels, detail=336))[0].pixels.astype(int)
         for pixels in (film, np.pad(film, ((0, 101), (0, 0))))
     )
     assert np.abs(framed[-1] - plain[-1]).mean() < 3
@@ -64,7 +68,7 @@ def test_a_caption_in_the_border_goes_with_it():
 def test_a_saturated_mediastinum_does_not_cost_a_lung():
     film = chest().copy()
     film[:, 200:260] = 255
-    assert prepared(film).area[2] > 0.95 * film.shape[1]
+    assert prepared(film).placement.area[2] > 0.95 * film.shape[1]
 
 
 @given(gain=st.floats(0.01, 200), offset=st.floats(-2000, 2000))

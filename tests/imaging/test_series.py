@@ -25,7 +25,7 @@ SHOWN = np.rint((VOLUME.clip(-1350, 150) + 1350) * (255 / 1500))
 
 def assert_is_the_volume(scan):
     assert list(scan.slices) == [1, 2, 3, 4, 5, 6]
-    assert np.abs(np.array([one.pixels for one in scan.slices.values()]) - SHOWN).max() <= 1
+    assert np.abs(np.array([one.greys() for one in scan.slices.values()]) - SHOWN).max() <= 1
 
 
 def test_shuffled_names_and_equal_numbers_are_ordered_by_position_in_a_lung_window(tmp_path):
@@ -100,7 +100,7 @@ def test_a_multi_frame_file_gives_the_same_volume(tmp_path):
 
 def test_real_series_match_highdicoms_volume(data):
     (series,) = series_in(data / "ct_series/covid")
-    volume = series.volume()
+    volume = series.stack()
     reference = highdicom.get_volume_from_series([pydicom.dcmread(path) for path in series.paths])
     expected = reference.to_patient_orientation("FPL").array
     assert np.array_equal([volume.read(index) for index in range(len(volume.depths))], expected)

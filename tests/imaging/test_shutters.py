@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from making import chest, dicom, unit
 
-from pneumokit.imaging.preprocessing import prepare
+from pneumokit.imaging.preprocessing import Preprocessing
 from pneumokit.imaging.reader import read_scan
 
 ROWS, COLUMNS = np.indices((100, 140)) + 1
@@ -70,5 +70,10 @@ def test_a_turned_film_behind_a_shutter_is_prepared_like_the_film_alone():
     plate = np.random.default_rng(0).integers(0, 256, (height + 400, width + 400), "u1")
     plate[101 : 101 + height, 51 : 51 + width] = np.fliplr(chest())
     tags = rectangle(52, 51 + width, 102, 101 + height) | {"PatientOrientation": ["R", "F"]}
-    film = prepare(read_scan(dicom(plate, **tags), detail=336), 128)
-    assert np.abs(film.pixels.astype(int) - prepare(read_scan(chest()), 128).pixels).mean() < 3
+    film = Preprocessing(128).apply(read_scan(dicom(plate, **tags), detail=336))[0]
+    assert (
+        np.abs(
+            film.pixels.astype(int) - Preprocessing(128).apply(read_scan(chest()))[0].pixels
+        ).mean()
+        < 3
+    )

@@ -35,7 +35,7 @@ def as_nrrd(array, header):
 
 
 def greys(source):
-    return np.array([one.pixels for one in read_scan(source).slices.values()])
+    return np.array([one.greys() for one in read_scan(source).slices.values()])
 
 
 @pytest.mark.parametrize("encoding", ["raw", "gzip", "bzip2"])
@@ -127,7 +127,7 @@ def test_a_header_that_puts_the_spine_elsewhere_is_not_believed(stored):
 
 @pytest.mark.parametrize("name", ["covid", "normal", "community_acquired"])
 def test_real_series_are_refused_only_under_a_wrong_header(data, name):
-    volume = series_in(data / "ct_series" / name)[0].volume()
+    volume = series_in(data / "ct_series" / name)[0].stack()
     values = np.array([volume.read(index) for index in range(len(volume.depths))], "i2")
     assert read_scan(nifti(values.T)).slices
     cubic = zoom(values, (4, 1, 1), order=0)
@@ -152,7 +152,7 @@ def test_scored_slices_are_read_back_whole_whatever_their_step():
     volume = phantom(slices=120, size=32)
     volume[60:, 5:-5, 3:-3] = 40
     scan = read_scan(nifti(volume.T, (-1, -1, -3)))
-    assert np.array_equal(greys(as_nifti(scan)), [one.pixels for one in scan.slices.values()])
+    assert np.array_equal(greys(as_nifti(scan)), [one.greys() for one in scan.slices.values()])
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -165,4 +165,4 @@ def test_a_damaged_header_gives_an_image_or_a_reason(original, changes):
     for place, value in changes.items():
         content[place] = value
     with suppress(UnreadableError):
-        assert np.isfinite(read_scan(bytes(content)).pixels).all()
+        assert np.isfinite(read_scan(bytes(content)).images[0].pixels).all()

@@ -38,9 +38,9 @@ def test_a_finished_run_is_explained_and_evaluated(stored):
     assert "training_overlap" in [finding["kind"] for finding in metrics["findings"]]
 
 
-def test_a_stopped_run_resumes(stored):
-    run = pneumokit.train(stored / "films/films.csv", stored / "stopped", resume=True)
-    assert [epoch["epoch"] for epoch in run.metrics["history"]] == [1, 2, 3]
+def test_a_stopped_run_says_which_release_can_finish_it(stored):
+    with pytest.raises(pneumokit.PneumokitError, match=r"Finish it with release 0\.2\.0"):
+        pneumokit.train(stored / "films/films.csv", stored / "stopped", resume=True)
 
 
 def test_a_comparison_takes_another_seed(stored):

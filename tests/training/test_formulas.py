@@ -7,7 +7,8 @@ import torch
 from making import chest
 
 from pneumokit.imaging.clahe import clahe
-from pneumokit.training.fitting.losses import class_loss, class_weights
+from pneumokit.inference.outputs.classification import class_loss
+from pneumokit.training.fitting.objective import class_weights
 from pneumokit.training.fitting.schedule import is_over, learning_rate
 from pneumokit.training.networks.heads import HEADS
 from pneumokit.training.recipe_files import load_recipe

@@ -23,7 +23,7 @@ BATCH = torch.tensor(FILM)[None, None].float()
 def built(name, classes=3, *, seed=0, pretrained=False, **settings):
     torch.manual_seed(seed)
     recipe = load_recipe(name, {"image_size": 160, **settings})
-    network = Network(recipe, classes, lesion_map=False, pretrained=pretrained)
+    network = Network(recipe, classes, pretrained=pretrained)
     nn.init.normal_(network.classifier.weight)
     return network.eval()
 
@@ -33,12 +33,16 @@ def correlation(first, second):
 
 
 class Logits(nn.Module):
+    """With a layer on each feature map, for the reference to hook."""
+
     def __init__(self, network):
         super().__init__()
         self.network = network
+        self.layers = nn.ModuleList(nn.Identity() for _ in network.grids)
 
     def forward(self, films):
-        return self.network.classify(self.network.features(films))[0]
+        maps = zip(self.layers, self.network.features(films).last, strict=True)
+        return self.network.classify([layer(found) for layer, found in maps])[0]
 
 
 KINDS = [
@@ -54,11 +58,11 @@ KINDS = [
 @pytest.mark.parametrize(("name", "classes"), KINDS)
 def test_grad_cam_matches_the_grad_cam_package(name, classes):
     network = built(name, classes)
-    layers = [network.head, *[network.second_head] * (network.second is not None)]
+    hooked = Logits(network)
     _, ours = grad_cams(network, FILM)
     drawn = [index for index in range(classes) if ours[index].any()]
     assert drawn
-    with GradCAM(Logits(network), layers) as reference:
+    with GradCAM(hooked, list(hooked.layers)) as reference:
         for index in drawn:
             assert (
                 correlation(ours[index], reference(BATCH, [ClassifierOutputTarget(index)])) > 0.99
@@ -68,7 +72,7 @@ def test_grad_cam_matches_the_grad_cam_package(name, classes):
 @pytest.mark.parametrize(("name", "classes"), KINDS[:-1])
 def test_the_exported_map_is_the_gradient_that_autograd_gives(name, classes):
     network = built(name, classes)
-    features = network.features(BATCH)
+    features = network.features(BATCH).last
     logits, maps = network.classify(features)[0][0], network(BATCH)[1][0]
     for logit, exported in zip(logits, maps, strict=True):
         (gradient,) = torch.autograd.grad(logit, features, retain_graph=True)
@@ -101,7 +105,9 @@ def test_torchvisions_weights_give_torchvisions_features(name, tmp_path):
         )
     )
     assert (
-        correlation(network.features(BATCH)[0].detach().double(), expected[0].detach().double())
+        correlation(
+            network.features(BATCH).last[0].detach().double(), expected[0].detach().double()
+        )
         > 0.99999
     )
 

@@ -11,8 +11,8 @@ from making import PLAIN_LOOK, QUICK, spotted_table, write_table
 from safetensors.numpy import load_file
 
 import pneumokit
-from pneumokit.training.fitting import pseudo_labels
-from pneumokit.training.fitting.confident import confident_portion
+from pneumokit.training.self_training import rounds
+from pneumokit.training.self_training.confident import confident_portion
 
 SETTINGS = QUICK | PLAIN_LOOK | {"backbone": "resnet10t", "image_size": 48, "epochs": 8}
 SETTINGS |= {"pseudo.epochs": 2, "pseudo.rounds": 2, "pseudo.threshold": 0.7}
@@ -55,8 +55,8 @@ def taught(mostly_blank, tmp_path_factory):
 
 
 def test_held_out_patients_stay_out_and_the_rest_is_recorded_as_model_labelled(taught):
-    story = taught.metrics["pseudo_labels"]
-    assert (story["pool"], sum(story["left_out"].values())) == (116, 2)
+    pool = taught.metrics["pseudo_labels"]
+    assert (pool["pool"], sum(pool["left_out"].values())) == (116, 2)
     labelled = rows_of(taught.folder / "pseudo-labels.csv")
     assert len(labelled) == pneumokit.load_model(taught.model).card.model_labelled > 20
     numbers = [int(Path(row["path"]).stem) for row in labelled]
@@ -82,15 +82,15 @@ def test_held_out_patients_stay_out_and_the_rest_is_recorded_as_model_labelled(t
 def test_a_run_stopped_in_a_round_ends_with_the_same_weights(
     taught, mostly_blank, tmp_path, monkeypatch
 ):
-    def stop_after_an_epoch(*arguments):
+    def stop_after_an_epoch(*arguments, **options):
         def stop(_):
             raise KeyboardInterrupt
 
-        real(*arguments, after_epoch=stop)
+        real(*arguments, **options, after_epoch=stop)
 
-    real = pseudo_labels.fit
+    real = rounds.fit
     with monkeypatch.context() as patch:
-        patch.setattr(pseudo_labels, "fit", stop_after_an_epoch)
+        patch.setattr(rounds, "fit", stop_after_an_epoch)
         with pytest.raises(KeyboardInterrupt):
             train(mostly_blank, tmp_path / "run")
     train(mostly_blank, tmp_path / "run", resume=True)
@@ -101,12 +101,13 @@ def test_a_run_stopped_in_a_round_ends_with_the_same_weights(
 
 
 def test_a_round_that_harms_validation_is_rolled_back(mostly_blank, tmp_path, monkeypatch):
-    def teach_the_opposite(network, recipe, training, *others):
-        training.truth[:] = 1 - training.truth
-        real(network, replace(recipe, epochs=6, learning_rate=2e-3), training, *others)
+    def teach_the_opposite(objective, *others, **options):
+        objective.examples.truth[:] = 1 - objective.examples.truth
+        objective.recipe = replace(objective.recipe, epochs=6, learning_rate=2e-3)
+        return real(objective, *others, **options)
 
-    real = pseudo_labels.fit
-    monkeypatch.setattr(pseudo_labels, "fit", teach_the_opposite)
+    real = rounds.fit
+    monkeypatch.setattr(rounds, "fit", teach_the_opposite)
     run = train(mostly_blank, tmp_path / "run")
     first, *others = run.metrics["pseudo_labels"]["rounds"]
     assert [one["kept"] for one in others] == [False, False]
@@ -117,9 +118,9 @@ def test_a_round_that_harms_validation_is_rolled_back(mostly_blank, tmp_path, mo
 
 @given(st.lists(st.floats(0, 1), max_size=40), st.floats(0.01, 1))
 def test_a_portion_takes_confident_films_of_each_class(values, portion):
-    chances = np.array([[1 - value, value] for value in values]).reshape(-1, 2)
-    chosen, sure = confident_portion(chances, 0.9, portion), chances.max(axis=1)
+    probabilities = np.array([[1 - value, value] for value in values]).reshape(-1, 2)
+    chosen, sure = confident_portion(probabilities, 0.9, portion), probabilities.max(axis=1)
     assert (sure[chosen] >= 0.9).all()
     for label in (0, 1):
-        own = (chances.argmax(axis=1) == label) & (sure >= 0.9)
+        own = (probabilities.argmax(axis=1) == label) & (sure >= 0.9)
         assert (own & chosen).sum() == np.ceil(portion * own.sum())

@@ -62,7 +62,7 @@ def test_every_recipe_trains_exports_and_predicts_with_a_heat_map(name, few, tmp
 )
 def test_trainable_parameters_match_the_papers(name, classes, published):
     recipe = load_recipe(name)
-    network = Network(recipe, classes, lesion_map=False, pretrained=False)
+    network = Network(recipe, classes, pretrained=False)
     network.freeze(recipe.freeze)
     assert (
         sum(weight.numel() for weight in network.parameters() if weight.requires_grad) == published
@@ -75,7 +75,7 @@ def test_trainable_parameters_match_the_papers(name, classes, published):
         ({"epoch": 3}, "Did you mean 'epochs'"),
         ({"augment": {"rotat": 3}}, "Did you mean 'augment.rotate'"),
         ({"head": "mish-stride"}, "Did you mean 'mish-strided'"),
-        ({"epochs": 0}, "epochs is 0; it must be 1 to"),
+        ({"epochs": 0}, "epochs is 0. Input should be greater than or equal to 1"),
         ({"epochs": "many"}, "epochs is 'many'"),
     ],
 )

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from pneumokit.cli.options import Columns, Data, LabelMap, Positive, label_options
-from pneumokit.cli.readout import show_findings
+from pneumokit.cli.readout import show_issues
 from pneumokit.cli.terminal import say
 
 
@@ -27,7 +27,7 @@ def audit(
     else:
         for line in ("Data:", *summary_lines(result.data)):
             say(line)
-        show_findings(result.findings)
+        show_issues(result.findings)
         say()
         say(
             "Films or patients leak across splits."

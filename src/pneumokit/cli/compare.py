@@ -33,9 +33,6 @@ def compare(
     leave_out: Annotated[
         str | None, Option(metavar="COLUMN", help="Test on each value in turn, such as each site.")
     ] = None,
-    _resume: Annotated[
-        bool, Option("--resume", help="Accepted as for `train`; it always does.")
-    ] = False,
     label_map: LabelMap = None,
     columns: Columns = None,
     positive: Positive = None,

@@ -11,8 +11,8 @@ from typer import Argument, Exit, Option
 from pneumokit.cli.options import Force, ModelPath
 from pneumokit.cli.terminal import say
 from pneumokit.errors import PneumokitError, UsageError
-from pneumokit.outputs import TableWriter
 from pneumokit.progress import log
+from pneumokit.writing import TableWriter
 
 if TYPE_CHECKING:
     from pneumokit.inference.model import Model
@@ -43,7 +43,13 @@ def predict(
     """Score films and CT: JPEG, PNG, DICOM, NIfTI and more."""
     from pneumokit.inference.batch import log_skipped
     from pneumokit.inference.model import load_model
-    from pneumokit.inference.prediction import notice, table_cells, table_header
+    from pneumokit.inference.prediction import (
+        measurement_cells,
+        measurement_columns,
+        notice,
+        table_cells,
+        table_header,
+    )
 
     scorer = load_model(model)
     for caveat in scorer.card.caveats.values():
@@ -62,6 +68,7 @@ def predict(
     counts: Counter[str] = Counter()
     with ExitStack() as stack:
         header = ["path", *table_header(scorer.classes), "picture", "slice", "overridden"]
+        header += measurement_columns()
         table = csv and stack.enter_context(closing(TableWriter(csv, header)))
         for prediction in fused or batch:
             if not counts and not as_json:
@@ -73,9 +80,8 @@ def predict(
             if table:
                 cells = table_cells(prediction, scorer.classes)
                 number = prediction.slices[0].number if prediction.slices else None
-                table.write(
-                    [prediction.path, *cells, prediction.picture, number, prediction.overridden]
-                )
+                cells += [prediction.picture, number, prediction.overridden]
+                table.write([prediction.path, *cells, *measurement_cells(prediction)])
             heard = say(json.dumps(prediction.to_dict()) if as_json else row(scorer, prediction))
             if not (heard or csv or heatmaps or dicom):
                 return

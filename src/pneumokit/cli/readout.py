@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pneumokit.cli.terminal import say
-from pneumokit.datasets.checks.findings import Finding, grouped
+from pneumokit.datasets.checks.issues import Issue, grouped
 from pneumokit.evaluation.wording import HEADLINE_METRICS, METRIC_NAMES, estimate_text
 
 _EXAMPLES = 3
@@ -29,8 +29,8 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
         say(f"  Accuracy, {row['name']} ({row['films']}): {estimate_text(row['accuracy'])}")
     for name, value in metrics.get("text", {}).items():
         say(f"  {name:<22} {value:.3f}")
-    findings = [Finding(**finding) for finding in metrics["findings"]]
-    show_findings([finding for finding in findings if finding.spoils_figures])
+    findings = [Issue(**finding) for finding in metrics["findings"]]
+    show_issues([finding for finding in findings if finding.spoils_metrics])
     say()
 
 
@@ -67,7 +67,7 @@ def _difference(metric: str, pair: Mapping[str, Any], gap: str) -> str:
     )
 
 
-def show_findings(findings: Sequence[Finding]) -> None:
+def show_issues(findings: Sequence[Issue]) -> None:
     """Findings of one kind together, with a few examples and what to do."""
     for group in grouped(findings):
         first = group[0]

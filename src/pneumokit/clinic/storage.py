@@ -7,7 +7,7 @@ from pathlib import Path
 from platformdirs import user_data_path
 
 from pneumokit.errors import UsageError
-from pneumokit.outputs import flush_to_disk, make_private_folder, replacing
+from pneumokit.writing import flush_to_disk, make_private_folder, replacing
 
 _PRAGMAS = """
 PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;

@@ -34,6 +34,7 @@ _OTHER_VIEW = re.compile(
 class Case:
     """`patient`, `split` and `modality` are empty when unknown. `columns` holds a table's others.
 
+    Its targets are a `label`, `boxes` and `masks` by name. Each is empty where it is unknown.
     `path` is a film, a CT slice, or a whole series: a volume's file or a folder of slices.
     `written_label` is the label as the table or folder gave it, before it was mapped to a class.
     `box_labels` has the label of each box's row, until the labels are mapped.
@@ -51,6 +52,7 @@ class Case:
     written_label: str = ""
     box_labels: tuple[str, ...] = ()
     id_names_film: bool = False
+    masks: Mapping[str, Path] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

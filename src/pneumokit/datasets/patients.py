@@ -15,8 +15,8 @@ from platformdirs import user_data_path
 
 from pneumokit.datasets.cases import Case, is_film_id
 from pneumokit.datasets.duplicates import linked_groups
-from pneumokit.outputs import make_private_folder, replacing
 from pneumokit.progress import log
+from pneumokit.writing import make_private_folder, replacing
 
 _PSEUDONYM = "dicom-"
 # Up to 0.2.0 a pseudonym was a number in reading order, which means nothing outside its own run.
@@ -25,7 +25,7 @@ _FEWEST_UNDER_A_PLACEHOLDER = 5
 
 
 def id_keys(patient: str) -> set[str]:
-    """What `Scan.patient_key` would be for a header with this id, in its usual letter cases."""
+    """What `Tags.patient_key` would be for a header with this id, in its usual letter cases."""
     if not patient or _NUMBERED.fullmatch(patient):
         return set()
     spellings = (patient, patient.upper(), patient.lower(), patient.casefold())
@@ -44,7 +44,7 @@ def pseudonym(key: str) -> str:
 def identify(cases: Sequence[Case], headers: Sequence[str]) -> tuple[list[Case], list[set[str]]]:
     """The cases with one name a patient, and for each case the keys of all its patient's ids.
 
-    `headers` has each case's `Scan.patient_key`. Films that share any id are one patient's.
+    `headers` has each case's `Tags.patient_key`. Films that share any id are one patient's.
     """
     headers = _without_placeholders(cases, headers)
     own = [id_keys(case.patient) for case in cases]

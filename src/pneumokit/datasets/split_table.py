@@ -9,9 +9,9 @@ from pathlib import Path
 
 from pneumokit.datasets.cases import Case
 from pneumokit.imaging.folders import is_litter, walk
-from pneumokit.outputs import TableWriter
 from pneumokit.parallel import in_order
 from pneumokit.progress import track
+from pneumokit.writing import TableWriter
 
 _COLUMNS = ("path", "label", "patient", "split", "boxes", "data set", "written label")
 

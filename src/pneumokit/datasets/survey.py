@@ -7,13 +7,13 @@ from pneumokit.datasets.cases import Case, Skipped
 from pneumokit.datasets.likeness import FINGERPRINT_SIZE, Fingerprints, empty_fingerprints
 from pneumokit.datasets.patients import identify
 from pneumokit.errors import NotAnImageError, UnreadableError, UsageError
-from pneumokit.imaging.preprocessing import Film, detail_for, grey_range, prepare
+from pneumokit.imaging.preprocessing import Preprocessed, Preprocessing, grey_range
 from pneumokit.imaging.reader import read_scan
-from pneumokit.imaging.scan import Scan
+from pneumokit.imaging.scan import ScalarImage, Scan, Volume
 from pneumokit.parallel import in_order
 from pneumokit.progress import track
 
-_FINGERPRINT_FROM = 128
+_FOR_FINGERPRINTS = Preprocessing(128)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +49,9 @@ class Survey:
         return Survey(*own, self.places[:count], self.unreadable, self.patient_keys[:count])
 
 
-def read_case(case: Case, size: int) -> Scan:
-    """A case's image, for an input of `size`. The table's modality fills in for the file's."""
-    scan = read_scan(case.path, detail=detail_for(size))
+def read_case(case: Case, preprocessing: Preprocessing) -> Scan:
+    """A case's image, as finely as needed. The table's modality fills in for the file's."""
+    scan = read_scan(case.path, detail=preprocessing.detail)
     if scan.modality or scan.tags.modality not in ("", "OT", "SC"):
         return scan
     return replace(scan, tags=replace(scan.tags, modality=case.modality or scan.tags.modality))
@@ -59,17 +59,16 @@ def read_case(case: Case, size: int) -> Scan:
 
 def survey(
     cases: Sequence[Case],
-    *,
-    size: int = _FINGERPRINT_FROM,
-    visit: Callable[[int, Scan, Film], None] | None = None,
+    preprocessing: Preprocessing = _FOR_FINGERPRINTS,
+    visit: Callable[[int, Scan, list[Preprocessed]], None] | None = None,
 ) -> Survey:
-    """Read every case. `visit` is called, on any thread, with each readable one at `size`."""
+    """Read every case. `visit(place, scan, inputs)` runs in a worker thread, if it is readable."""
     fingerprints = empty_fingerprints(len(cases))
 
     def look(place: int) -> tuple[Facts, str, Fingerprints] | Skipped:
         path = cases[place].path
         try:
-            scan = read_case(cases[place], size)
+            scan = read_case(cases[place], preprocessing)
         except UnreadableError as error:
             return Skipped(
                 str(path),
@@ -78,14 +77,16 @@ def survey(
                 cases[place].split,
             )
         _check_boxes(cases[place], scan)
-        film = prepare(scan, size)
+        middle = len(scan.images) // 2
+        image, inputs = scan.images[middle], []
         if visit is not None:
-            visit(place, scan, film)
-        fine = film if size >= _FINGERPRINT_FROM else prepare(scan, _FINGERPRINT_FROM)
-        greys = grey_range(scan.pixels)
-        stored = 0 if scan.slices else path.stat().st_size
-        facts = Facts(scan.width, scan.height, scan.format, stored, *greys, scan.modality)
-        return facts, scan.patient_key, fine.resized(FINGERPRINT_SIZE)
+            visit(place, scan, inputs := preprocessing.apply(scan))
+        fine = inputs and preprocessing.size >= _FOR_FINGERPRINTS.size
+        fingerprint = inputs[middle] if fine else _FOR_FINGERPRINTS.apply(image)[0]
+        stored = path.stat().st_size if isinstance(scan, ScalarImage) else 0
+        greys = grey_range(image.greys())
+        facts = Facts(image.width, image.height, image.format, stored, *greys, scan.modality)
+        return facts, scan.tags.patient_key, fingerprint.resized(FINGERPRINT_SIZE)
 
     found = Survey([], [], fingerprints, [], [])
     headers = []
@@ -105,8 +106,10 @@ def survey(
 
 def _check_boxes(case: Case, scan: Scan) -> None:
     """Boxes in other units, or for another size of the film, would teach and score wrongly."""
-    if case.boxes and scan.slices:
-        raise UsageError(f"{case.path} is a CT series, and boxes need single slices. Remove them.")
+    if isinstance(scan, Volume):
+        if case.boxes:
+            raise UsageError(f"{case.path} is a CT series, and boxes need single slices.")
+        return
     for x, y, width, height in case.boxes:
         outside = x + width > 1.1 * scan.width or y + height > 1.1 * scan.height
         if outside or max(x, y, width, height) <= 1:

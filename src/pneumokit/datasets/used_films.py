@@ -14,14 +14,14 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from pneumokit.datasets.checks.findings import Finding
+from pneumokit.datasets.checks.issues import Issue
 from pneumokit.datasets.duplicates import copied_from, hashed_in
 from pneumokit.datasets.likeness import Fingerprints, perceptual_hashes
 from pneumokit.datasets.patients import id_keys
 from pneumokit.datasets.survey import Survey
 from pneumokit.errors import UsageError
-from pneumokit.outputs import replacing
 from pneumokit.parallel import in_order
+from pneumokit.writing import replacing
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,13 +117,13 @@ def _has_known_patient(films: Survey, used: OverlapRecord) -> NDArray[np.bool_]:
     return np.array([not known.isdisjoint(keys) for keys in own], bool)
 
 
-def overlap_findings(films: Survey, used: OverlapRecord | None, model: str) -> list[Finding]:
+def overlap_issues(films: Survey, used: OverlapRecord | None, model: str) -> list[Issue]:
     """Whether the model has seen these films, or their patients, before."""
     findings = []
     if used is None or not (len(used.trained) or len(used.trained_hashes)):
         message = f"Without its fingerprints, it is unknown whether {model} trained on these films."
         advice = "Give the model file inside its run folder, or check its training data yourself."
-        findings.append(Finding("training_overlap_unchecked", "note", message, advice))
+        findings.append(Issue("training_overlap_unchecked", "note", message, advice))
     if used is None:
         return findings
     trained = copied_from(films.fingerprints, used.trained)
@@ -131,7 +131,7 @@ def overlap_findings(films: Survey, used: OverlapRecord | None, model: str) -> l
         trained = hashed_in(films.fingerprints, used.trained_hashes)
         message = f"Cropped copies of the training films of {model} could not be looked for."
         advice = "Evaluate the model that it was refitted from too, inside its run folder."
-        findings.append(Finding("training_overlap_partial", "note", message, advice))
+        findings.append(Issue("training_overlap_partial", "note", message, advice))
     same_patient = _has_known_patient(films, used)
     calibrated = copied_from(films.fingerprints, used.calibrated)
     checks = (
@@ -150,7 +150,7 @@ def overlap_findings(films: Survey, used: OverlapRecord | None, model: str) -> l
         ),
     )
     return findings + [
-        Finding(
+        Issue(
             kind,
             "leak" if grave else "warning",
             f"{seen.sum()} of {len(seen)} films {how}.",

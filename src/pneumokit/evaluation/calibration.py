@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
+from pneumokit.datasets.cases import Case
 from pneumokit.inference.card import Calibration
 
 _HIGHEST_THRESHOLD = 0.5
@@ -40,17 +41,18 @@ def fit_calibration(
 def fit_threshold(
     probabilities: NDArray[np.float64],
     truth: NDArray[np.intp],
-    data_sets: Sequence[str],
+    cases: Sequence[Case],
     sensitivity: float,
 ) -> float | None:
-    """The highest threshold that reaches `sensitivity` in every data set; None for more classes.
+    """The highest threshold that reaches `sensitivity` in every data set and modality.
 
     It is never above one half: on easy data that would give away pneumonias for nothing.
+    More than two classes have none.
     """
     if probabilities.shape[1] != 2:
         return None
     threshold = _HIGHEST_THRESHOLD
-    names = np.array(data_sets)
+    names = np.array([f"{case.data_set} {case.modality}" for case in cases])
     for name in set(names[truth == 1]):
         positives = np.sort(probabilities[(truth == 1) & (names == name), 1])
         may_miss = int((1 - sensitivity) * len(positives) + 1e-9)

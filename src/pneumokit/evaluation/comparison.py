@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pneumokit.datasets.checks.findings import Finding, caveat_findings, grouped
+from pneumokit.datasets.checks.issues import Issue, caveat_issues, grouped
 from pneumokit.errors import PneumokitError
 from pneumokit.evaluation.figures import draw_comparison
 from pneumokit.evaluation.intervals import estimate_metrics
@@ -21,7 +21,7 @@ from pneumokit.evaluation.paired import compare_models
 from pneumokit.evaluation.report import write_page
 from pneumokit.evaluation.wording import METRIC_NAMES
 from pneumokit.inference.model import Model, load_model
-from pneumokit.outputs import TableWriter, from_text_cell, write_json
+from pneumokit.writing import TableWriter, from_text_cell, write_json
 
 _FACTS = (
     "published_accuracy",
@@ -98,10 +98,8 @@ def write_comparison(
     }
     write_json(folder / "metrics.json", metrics)
     _write_table(folder / "table.csv", rows)
-    caveats = {
-        f.message: f for model in models.values() for f in caveat_findings(model.card.caveats)
-    }
-    audit = [Finding(**f) for f in results[0]["findings"] if f["message"] not in caveats]
+    caveats = {f.message: f for model in models.values() for f in caveat_issues(model.card.caveats)}
+    audit = [Issue(**f) for f in results[0]["findings"] if f["message"] not in caveats]
     findings = grouped([*caveats.values(), *audit])
     write_page(folder, "comparison.html", draw_comparison(rows), m=metrics, findings=findings)
     return metrics

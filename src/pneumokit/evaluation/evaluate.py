@@ -13,13 +13,13 @@ import numpy as np
 
 from pneumokit.datasets.cases import Skipped
 from pneumokit.datasets.checks.audit import examine
-from pneumokit.datasets.checks.findings import Finding, caveat_findings
+from pneumokit.datasets.checks.issues import Issue, caveat_issues
 from pneumokit.datasets.labels import label_key, match_classes
 from pneumokit.datasets.reading.loading import AnyPath, Data, load_cases
 from pneumokit.datasets.splits import select_split
 from pneumokit.datasets.subgroups import chosen_divisions
 from pneumokit.datasets.summary import skipped_lines, summarise, summary_lines
-from pneumokit.datasets.used_films import load_used_films, overlap_findings
+from pneumokit.datasets.used_films import load_used_films, overlap_issues
 from pneumokit.errors import PneumokitError, UsageError
 from pneumokit.evaluation.fusion import modality_results
 from pneumokit.evaluation.paired import compare_models
@@ -29,8 +29,8 @@ from pneumokit.evaluation.results import model_results
 from pneumokit.evaluation.scoring import Scored, score_cases
 from pneumokit.inference.model import Model, load_model
 from pneumokit.inference.prediction import Prediction, table_cells, table_header
-from pneumokit.outputs import TableWriter, make_private_folder, write_json
 from pneumokit.progress import log
+from pneumokit.writing import TableWriter, make_private_folder, write_json
 
 PREVALENCES = (0.02, 0.1, 0.3)
 
@@ -80,9 +80,7 @@ def evaluate(
     for name, one in models.items():
         used = load_used_films(one.file.path, one.card.run_id)
         findings = (
-            overlap_findings(scored.films, used, name)
-            + caveat_findings(one.card.caveats)
-            + findings
+            overlap_issues(scored.films, used, name) + caveat_issues(one.card.caveats) + findings
         )
     skipped = chosen.skipped + scored.films.unreadable
     for line in skipped_lines(skipped):
@@ -109,7 +107,7 @@ def evaluate(
         by=by,
         prevalences=prevalences,
         text_metrics=text_metrics,
-        story={"history": history} if history else {},
+        entries={"history": history} if history else {},
         command=command_line("evaluate", data, options),
     )
 
@@ -119,16 +117,16 @@ def write_evaluation(
     scored: Scored,
     split: str,
     skipped: Sequence[Skipped],
-    findings: Sequence[Finding],
+    findings: Sequence[Issue],
     *,
     by: Sequence[str] = (),
     prevalences: Sequence[float] = PREVALENCES,
     text_metrics: bool = False,
-    story: Mapping[str, Any] | None = None,
+    entries: Mapping[str, Any] | None = None,
     grid: bytes | None = None,
     command: str | None = None,
 ) -> dict[str, Any]:
-    """The three files, for films that are already scored. `story` and `grid` come from a run.
+    """The three files, for films that are already scored. A run adds `entries` and a `grid`.
 
     `command` is quoted under Methods.
     """
@@ -171,7 +169,7 @@ def write_evaluation(
         metrics["text"] = text_scores(
             scored.scores(first).subset(scored.assessed(first)), scored.classes
         )
-    metrics |= story or {}
+    metrics |= entries or {}
     write_json(folder / "metrics.json", metrics)
     write_report(folder, metrics, scored, findings, grid)
     return metrics
@@ -225,7 +223,11 @@ def _write_predictions(path: Path, scored: Scored, unreadable: Sequence[Skipped]
     classes = scored.classes
     failures = [("", Prediction(item.path, "error", reason=item.reason)) for item in unreadable]
     truths = [case.label for case in scored.films.cases]
-    with closing(TableWriter(path, ["path", "model", "truth", *table_header(classes)])) as table:
+    with closing(
+        TableWriter(path, ["path", "model", "truth", *table_header(classes), "overridden"])
+    ) as table:
         for name, predictions in scored.predictions.items():
             for truth, found in (*zip(truths, predictions, strict=True), *failures):
-                table.write([found.path, name, truth, *table_cells(found, classes)])
+                table.write(
+                    [found.path, name, truth, *table_cells(found, classes), found.overridden]
+                )

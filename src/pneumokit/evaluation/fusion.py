@@ -13,8 +13,8 @@ from pneumokit.evaluation.intervals import estimate_metrics
 from pneumokit.evaluation.metrics import Scores
 from pneumokit.evaluation.paired import compare_models
 from pneumokit.evaluation.scoring import Scored
-from pneumokit.imaging.preprocessing import prepare
 from pneumokit.imaging.scan import CT, XRAY, Scan
+from pneumokit.inference.fusion import fuse
 from pneumokit.inference.pooling import series_logits
 from pneumokit.parallel import in_order
 from pneumokit.progress import track
@@ -22,22 +22,24 @@ from pneumokit.progress import track
 
 def modality_results(scored: Scored, name: str) -> dict[str, Any]:
     """Figures for a model of both modalities. The three rows on pairs share their patients."""
-    model, size = scored.models[name], scored.models[name].card.image_size
+    model = scored.models[name]
     assessed = scored.assessed(name)
     alone = scored.scores(name).subset(assessed)
     cases = [case for case, kept in zip(scored.films.cases, assessed, strict=True) if kept]
 
     def crossed(place: int) -> tuple[str, NDArray[np.float64]]:
-        scan = read_case(cases[place], size)
-        films = [prepare(one, size) for one in scan.slices.values() or [scan]]
+        scan = read_case(cases[place], model.preprocessing)
+        films = model.preprocessing.apply(scan)
         own = model.reads_as(scan, films[0])
-        logits = np.array([model.run({CT if own == XRAY else XRAY: film})[0] for film in films])
+        logits = np.array(
+            [model.run({CT if own == XRAY else XRAY: film})["logits"] for film in films]
+        )
         return own, model.card.calibration.probabilities(series_logits(logits, model.classes))
 
     def fused(pair: Sequence[int]) -> list[float]:
-        scans: list[Scan] = [read_case(cases[place], size) for place in pair]
-        parts = [model.assess(scan, prepare(scan, size), force=True) for scan in scans]
-        return list((model.fuse(scans, parts).probabilities or {}).values())
+        scans: list[Scan] = [read_case(cases[place], model.preprocessing) for place in pair]
+        parts = [model.assess(scan, force=True) for scan in scans]
+        return list((fuse(model, scans, parts).probabilities or {}).values())
 
     def rescored(places: NDArray[np.intp], answers: Any) -> Scores:
         chances = np.array(answers)

@@ -10,9 +10,9 @@ from pneumokit.datasets.cases import Case
 from pneumokit.datasets.labels import has_negative_class
 from pneumokit.datasets.survey import read_case
 from pneumokit.evaluation.scoring import Scored
-from pneumokit.imaging.preprocessing import prepare
 from pneumokit.inference.model import Model
 from pneumokit.inference.overlay import draw_overlay
+from pneumokit.inference.pooling import key_image
 
 _SHOWN = 8
 _SIDE = 320
@@ -48,9 +48,9 @@ def worst_mistakes(scored: Scored, name: str) -> dict[str, list[Mistake]]:
 
 
 def _drawn(case: Case, model: Model) -> Mistake:
-    scan = read_case(case, model.card.image_size)
-    prediction = model.assess(scan, prepare(scan, model.card.image_size), force=True)
-    scan = scan.slices[prediction.slices[0].number] if prediction.slices else scan
+    read = read_case(case, model.preprocessing)
+    prediction = model.assess(read, force=True)
+    scan = key_image(read, prediction)
     picture = draw_overlay(scan, prediction.heat_map, _SIDE)
     for box in case.boxes:
         x, y, width, height = (length * picture.width / scan.width for length in box)

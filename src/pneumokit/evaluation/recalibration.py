@@ -10,7 +10,7 @@ from pneumokit.datasets.labels import match_classes
 from pneumokit.datasets.reading.loading import AnyPath, Data, load_cases
 from pneumokit.datasets.splits import select_split
 from pneumokit.datasets.summary import skipped_lines, summarise, summary_lines
-from pneumokit.datasets.used_films import UsedFilms, load_used_films, overlap_findings
+from pneumokit.datasets.used_films import UsedFilms, load_used_films, overlap_issues
 from pneumokit.errors import UsageError
 from pneumokit.evaluation.calibration import fit_calibration, fit_threshold
 from pneumokit.evaluation.scoring import score_cases
@@ -48,7 +48,7 @@ def calibrate(
         match_classes(chosen.cases, source.classes), {"the model": source}, force=False
     )
     used = load_used_films(source.file.path, source.card.run_id)
-    for finding in overlap_findings(scored.films, used, "the model"):
+    for finding in overlap_issues(scored.films, used, "the model"):
         if finding.severity == "leak":
             raise UsageError(f"{finding.message} Refit on films that it has never seen.")
 
@@ -70,12 +70,11 @@ def calibrate(
     old = source.card.calibration
     logits = (np.log(scores.probabilities.clip(1e-300)) - np.array(old.offsets)) / old.scale
     calibration = fit_calibration(logits, scores.truth)
-    data_sets = [case.data_set for case in cases]
     card = replace(
         source.card,
         calibration=calibration,
         threshold=fit_threshold(
-            calibration.probabilities(logits), scores.truth, data_sets, sensitivity
+            calibration.probabilities(logits), scores.truth, cases, sensitivity
         ),
         validation={},
         recalibration={

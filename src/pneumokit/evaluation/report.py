@@ -8,7 +8,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pneumokit.datasets.checks.findings import Finding, grouped
+from pneumokit.datasets.checks.issues import Issue, grouped
 from pneumokit.evaluation.figures import draw_figures
 from pneumokit.evaluation.gallery import worst_mistakes
 from pneumokit.evaluation.intervals import RESAMPLES
@@ -16,15 +16,15 @@ from pneumokit.evaluation.provenance import recipe_lines
 from pneumokit.evaluation.scoring import Scored
 from pneumokit.evaluation.wording import HEADLINE_METRICS, METRIC_NAMES, interval_text, value_text
 from pneumokit.inference.prediction import notice
-from pneumokit.outputs import make_private_folder, replacing
 from pneumokit.progress import printable
+from pneumokit.writing import make_private_folder, replacing
 
 
 def write_report(
     folder: Path,
     metrics: Mapping[str, Any],
     scored: Scored,
-    findings: Sequence[Finding],
+    findings: Sequence[Issue],
     grid: bytes | None,
 ) -> None:
     """An evaluation's report. `grid` is a JPEG of Grad-CAM across epochs."""

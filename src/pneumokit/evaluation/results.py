@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pneumokit.evaluation.intervals import Estimate, estimate_metrics, shares
-from pneumokit.evaluation.localisation import heat_map_hits
+from pneumokit.evaluation.localisation import output_metrics, pointing_game
 from pneumokit.evaluation.metrics import Scores
 from pneumokit.evaluation.scoring import Scored
 
@@ -35,6 +35,7 @@ def model_results(
         "model": {
             "name": name,
             "sha256": model.file.sha256,
+            "pretraining_data": model.card.pretraining_data,
             "training_data": model.card.training_data,
             "selection_data": model.card.selection_data,
         },
@@ -54,7 +55,8 @@ def model_results(
         "by_column": {
             c: _subgroups(everything, np.array(cells), classes) for c, cells in columns.items()
         },
-        "heat_map": heat_map_hits(scored, name),
+        "heat_map": pointing_game(scored, name),
+        "outputs": output_metrics(scored, name),
     }
     if model.threshold is not None:
         results["thresholds"] = _thresholds(scores, sorted({model.threshold, *_OTHER_THRESHOLDS}))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,20 +13,22 @@ from pneumokit.datasets.duplicates import Indexes, copy_groups
 from pneumokit.datasets.splits import patient_groups
 from pneumokit.datasets.survey import Survey, survey
 from pneumokit.evaluation.metrics import Scores
-from pneumokit.imaging.preprocessing import Film, prepare
+from pneumokit.imaging.preprocessing import Preprocessed
 from pneumokit.imaging.scan import Scan
 from pneumokit.inference.model import Model
+from pneumokit.inference.outputs.table import KINDS
 from pneumokit.inference.prediction import Prediction
 
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """The readable films, and each model's prediction for each of them."""
+    """The readable films, and for each of them each model's prediction and its outputs' metrics."""
 
     films: Survey
     copies: Indexes
     models: Mapping[str, Model]
     predictions: Mapping[str, list[Prediction]]
+    film_metrics: Mapping[str, list[dict[str, Any]]]
     forced: bool = False
 
     @cached_property
@@ -56,15 +59,21 @@ class Scored:
 
 def score_cases(cases: Sequence[Case], models: Mapping[str, Model], *, force: bool) -> Scored:
     """Decode each film once, for every model and for the audit."""
-    size = max(model.card.image_size for model in models.values())
-    found: dict[str, dict[int, Prediction]] = {name: {} for name in models}
+    finest = max((model.preprocessing for model in models.values()), key=lambda one: one.size)
+    found: dict[str, dict[int, tuple[Prediction, dict[str, Any]]]] = {name: {} for name in models}
 
-    def visit(place: int, scan: Scan, film: Film) -> None:
+    def visit(place: int, scan: Scan, inputs: list[Preprocessed]) -> None:
+        case = cases[place]
         for name, model in models.items():
-            own = film if model.card.image_size == size else prepare(scan, model.card.image_size)
-            prediction = model.assess(scan, own, path=str(cases[place].path), force=force)
-            found[name][place] = replace(prediction, heat_map=None, slices=())
+            own = model.assess(scan, inputs if model.preprocessing == finest else (), force=force)
+            kinds = (KINDS[output.kind] for output in model.card.outputs)
+            metrics = {key: value for kind in kinds for key, value in kind.score(case, own).items()}
+            found[name][place] = (
+                replace(own, path=str(case.path), heat_map=None, slices=()),
+                metrics,
+            )
 
-    films = survey(cases, size=size, visit=visit)
-    predictions = {name: [found[name][place] for place in films.places] for name in models}
-    return Scored(films, copy_groups(films.fingerprints), models, predictions, force)
+    films = survey(cases, finest, visit)
+    predictions = {name: [found[name][place][0] for place in films.places] for name in models}
+    by_film = {name: [found[name][place][1] for place in films.places] for name in models}
+    return Scored(films, copy_groups(films.fingerprints), models, predictions, by_film, force)

@@ -1,1 +1,1 @@
-"""Files to upright grey pixels, and those pixels to a network's input."""
+"""Files to images and volumes, and those to a network's input."""

@@ -9,15 +9,13 @@ from numpy.typing import NDArray
 from pneumokit.errors import UnreadableError
 from pneumokit.imaging.ct_pictures import as_hounsfield
 from pneumokit.imaging.limits import check_shape, reserve
-from pneumokit.imaging.preprocessing import stretch
-from pneumokit.imaging.scan import Grey, Scan
-from pneumokit.imaging.volume import LUNG_WINDOW
+from pneumokit.imaging.scan import Grey, ScalarImage
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _BAND_PIXELS = 2**22
 
 
-def read_array(array: NDArray[Any], detail: int | None) -> Scan:
+def read_array(array: NDArray[Any], detail: int | None) -> ScalarImage:
     """Read (rows, columns), or the same with a channel axis of 1 to 4, first or last."""
     if array.ndim == 3 and array.shape[0] <= 4 < array.shape[2]:
         array = np.moveaxis(array, 0, 2)
@@ -30,7 +28,7 @@ def read_array(array: NDArray[Any], detail: int | None) -> Scan:
     height, width = array.shape[:2]
     check_shape(width, height)
     with reserve(array.size + working_bytes(width, height, detail)):
-        return Scan(picture_grey(array, detail), width, height, "array")
+        return picture_image(array, detail, "array")
 
 
 def working_bytes(width: int, height: int, detail: int | None) -> int:
@@ -39,11 +37,14 @@ def working_bytes(width: int, height: int, detail: int | None) -> int:
     return 12 * min(pixels, _BAND_PIXELS) + 20 * pixels // shrink_factor(width, height, detail) ** 2
 
 
-def picture_grey(array: NDArray[Any], detail: int | None) -> Grey:
-    """`to_grey` for pixels without a header. A CT slice's stored values get the lung window."""
+def picture_image(
+    array: NDArray[Any], detail: int | None, format: str, frames: int = 1
+) -> ScalarImage:
+    """Pixels without a header: greys or, of a CT slice's stored values, Hounsfield units."""
+    height, width = array.shape[:2]
     if (hounsfield := as_hounsfield(array)) is not None:
-        return stretch(hounsfield, *LUNG_WINDOW)
-    return to_grey(array, detail)
+        return ScalarImage(hounsfield, width, height, format, frames, units="HU")
+    return ScalarImage(to_grey(array, detail), width, height, format, frames)
 
 
 def to_grey(array: NDArray[Any], detail: int | None) -> Grey:

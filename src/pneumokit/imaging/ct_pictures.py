@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pneumokit.imaging.scan import Scan
+from pneumokit.imaging.scan import ScalarImage
 
 # What water is stored as: by itself, by most scanners, and by DeepLesion's PNG files.
 _WATER = (0, 1024, 32768)
@@ -28,8 +28,10 @@ def as_hounsfield(array: NDArray[Any]) -> NDArray[np.float32] | None:
     return None
 
 
-def is_unwindowed(scan: Scan) -> bool:
+def is_unwindowed(scan: ScalarImage) -> bool:
     """Whether a picture is deeper than 8 bits, without the white that a lung window leaves."""
+    if scan.units == "HU":
+        return False
     low, high = float(scan.pixels.min()), float(scan.pixels.max())
     if high - low <= 256 or len(np.unique(scan.pixels)) <= 256:
         return False

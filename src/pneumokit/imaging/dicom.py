@@ -2,9 +2,11 @@
 
 import hashlib
 import zlib
+from contextlib import suppress
 from copy import copy
 from typing import IO, Any
 
+import numpy as np
 import pydicom
 from numpy.typing import NDArray
 from pydicom import Dataset, FileMetaDataset, uid
@@ -19,7 +21,7 @@ from pneumokit.imaging.bits import stored_bits
 from pneumokit.imaging.greyscale import behind_shutter, displayed, first_number
 from pneumokit.imaging.limits import check_bytes, check_shape, reserve
 from pneumokit.imaging.orientation import frontal_orientation, is_transposed, to_standard
-from pneumokit.imaging.scan import MAKER, Grey, Scan, Tags
+from pneumokit.imaging.scan import MAKER, Affine, Grey, ScalarImage, Tags
 
 _PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _PLACEHOLDER_IDS = (b"", b"anon", b"anonymous", b"anonymized", b"anonymised", b"unknown", b"0")
@@ -32,7 +34,7 @@ def open_dicom(file: IO[bytes], defer: int | None = 2**20, *, pixels: bool = Tru
     return pydicom.dcmread(file, force=True, defer_size=defer, stop_before_pixels=not pixels)
 
 
-def read_dicom(dataset: Dataset, detail: int | None) -> Scan:
+def read_dicom(dataset: Dataset, detail: int | None) -> ScalarImage:
     """Decode a data set's first frame. The data set is left as it was."""
     if dataset.get("Manufacturer") == MAKER:
         raise NotAnImageError("one of our own results")
@@ -44,7 +46,26 @@ def read_dicom(dataset: Dataset, detail: int | None) -> Scan:
     if is_transposed(tags.orientation):
         width, height = height, width
     pixels = to_standard(pixels, tags.orientation)
-    return Scan(pixels, width, height, "DICOM", frames, tags, patient_key(dataset))
+    return ScalarImage(
+        pixels, width, height, "DICOM", frames, tags, affine=_film_affine(dataset, tags)
+    )
+
+
+def _film_affine(dataset: Dataset, tags: Tags) -> Affine | None:
+    """A film has no position, and its size is that at the detector unless it was calibrated."""
+    spacing = pixel_spacing(dataset, "PixelSpacing") or pixel_spacing(dataset, "ImagerPixelSpacing")
+    if spacing is None:
+        return None
+    across, down = spacing[::-1] if is_transposed(tags.orientation) else spacing
+    return np.array([[across, 0, 0, 0], [0, 0, 1, 0], [0, -down, 0, 0], [0, 0, 0, 1]], np.float64)
+
+
+def pixel_spacing(dataset: Dataset, keyword: str) -> tuple[float, float] | None:
+    """Millimetres from column to column and from row to row, where the element is sound."""
+    with suppress(TypeError, ValueError):
+        down, across = map(float, dataset.get(keyword))
+        return (across, down) if 0 < across < 100 and 0 < down < 100 else None
+    return None
 
 
 def _encoded_bytes(dataset: Dataset) -> int:
@@ -152,6 +173,7 @@ def tags_of(dataset: Dataset) -> Tags:
         for_processing=text("PresentationIntentType").replace("_", " ") == "FOR PROCESSING"
         or "For Processing" in uid.UID(text("SOPClassUID")).name,
         orientation=frontal_orientation(dataset.get("PatientOrientation") or ()),
+        patient_key=patient_key(dataset),
     )
 
 

@@ -7,16 +7,16 @@ import nibabel
 import numpy as np
 
 from pneumokit.imaging.limits import check_bytes
-from pneumokit.imaging.scan import Scan
-from pneumokit.imaging.volume import LUNG_WINDOW, STEP_MM
+from pneumokit.imaging.scan import LUNG_WINDOW, Scan, Volume
+from pneumokit.imaging.volume import STEP_MM
 from pneumokit.imaging.voxels import Layout, read_voxels
 
 _SCORED_SLICES = b"pneumokit: the scored slices"
 
 
-def as_nifti(scan: Scan) -> bytes:
+def as_nifti(volume: Volume) -> bytes:
     """A series' scored slices as a file that is read back as the same slices."""
-    greys = np.array([one.pixels for one in scan.slices.values()])
+    greys = np.array([one.greys() for one in volume.images])
     image = nibabel.Nifti1Image(greys.T, np.diag([-1, -1, -STEP_MM, 1]))
     low, high = LUNG_WINDOW
     image.header.set_slope_inter((high - low) / 255, low)
@@ -38,7 +38,7 @@ def read_nifti(file: IO[bytes], version: int, zipped: bool, detail: int | None) 
         "NIfTI",
         header.get_data_shape(),
         header.get_data_dtype(),
-        unit * header.get_best_affine()[:3, :3],
+        np.diag([unit, unit, unit, 1]) @ header.get_best_affine(),
         oriented=bool(header["sform_code"] or header["qform_code"]),
         slope=slope or 1,
         intercept=intercept or 0,

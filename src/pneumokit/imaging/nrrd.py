@@ -38,13 +38,13 @@ def read_nrrd(file: IO[bytes], detail: int | None) -> Scan:
     if header["encoding"] not in _STREAMS:
         raise UnreadableError("the NRRD file's encoding is not read; save it as raw or gzip")
     file.seek(opening.tell())
-    axes = _axes(header)
+    affine = _affine(header)
     layout = Layout(
         "NRRD",
         tuple(map(int, header["sizes"])),
         _dtype(header),
-        np.diag([-1.0, -1.0, 1.0]) if axes is None else axes,
-        oriented=axes is not None,
+        np.diag([-1.0, -1, 1, 1]) if affine is None else affine,
+        oriented=affine is not None,
     )
     return read_voxels(_STREAMS[header["encoding"]](file), layout, detail)
 
@@ -56,12 +56,13 @@ def _dtype(header: Any) -> np.dtype[Any]:
     return dtype
 
 
-def _axes(header: Any) -> NDArray[np.float64] | None:
+def _affine(header: Any) -> NDArray[np.float64] | None:
     signs = _SIGNS_TO_RAS.get(header.get("space", "").lower())
     if signs is None or "space directions" not in header:
         return None
     directions = np.nan_to_num(header["space directions"][:3])
     unit = _MILLIMETRES.get(header.get("space units", ["mm"])[0], 1)
-    axes = np.zeros((3, 3))
-    axes[:, : len(directions)] = (unit * directions * signs).T
-    return axes
+    affine = np.diag([0.0, 0, 0, 1])
+    affine[:3, : len(directions)] = (unit * directions * signs).T
+    affine[:3, 3] = unit * np.nan_to_num(header.get("space origin", np.zeros(3))) * signs
+    return affine

@@ -1,5 +1,6 @@
 """JPEG, PNG, TIFF and the other ordinary picture formats."""
 
+from dataclasses import replace
 from io import BytesIO
 from typing import IO, Any
 
@@ -11,14 +12,14 @@ from pneumokit.errors import UnreadableError
 from pneumokit.imaging import jpeg
 from pneumokit.imaging.arrays import (
     grey_in_bands,
-    picture_grey,
+    picture_image,
     shrink_factor,
     to_grey,
     working_bytes,
 )
 from pneumokit.imaging.limits import MAX_PIXELS, check_shape, reserve
 from pneumokit.imaging.orientation import is_transposed, to_standard
-from pneumokit.imaging.scan import Grey, Scan
+from pneumokit.imaging.scan import Grey, ScalarImage
 
 # Named, because some of Pillow's other plugins run outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
@@ -41,7 +42,7 @@ def open_picture(file: IO[bytes]) -> ImageFile.ImageFile | None:
         ) from error
 
 
-def read_picture(image: ImageFile.ImageFile, file: IO[bytes], detail: int | None) -> Scan:
+def read_picture(image: ImageFile.ImageFile, file: IO[bytes], detail: int | None) -> ScalarImage:
     """Decode an opened picture, turned as its EXIF orientation says."""
     width, height = image.size
     check_shape(width, height)
@@ -60,10 +61,12 @@ def read_picture(image: ImageFile.ImageFile, file: IO[bytes], detail: int | None
         return _read_with_pillow(image, detail, frames)
 
 
-def grey_pixels(image: Image.Image, detail: int | None) -> Grey:
-    """A decoded picture's greys, at their full depth."""
+def from_pillow(
+    image: Image.Image, detail: int | None, format: str, frames: int = 1
+) -> ScalarImage:
+    """A decoded picture, at its full depth."""
     if image.mode in _DEEP_MODES:
-        return picture_grey(np.asarray(image), detail)
+        return picture_image(np.asarray(image), detail, format, frames)
 
     def rows(top: int, bottom: int) -> NDArray[np.uint8]:
         whole = bottom - top == image.height
@@ -73,29 +76,27 @@ def grey_pixels(image: Image.Image, detail: int | None) -> Grey:
             band = Image.alpha_composite(black, band.convert("RGBA"))
         return np.asarray(band if band.mode == "L" else band.convert("L"))
 
-    return grey_in_bands(rows, *image.size, detail)
+    return ScalarImage(grey_in_bands(rows, *image.size, detail), *image.size, format, frames)
 
 
-def _read_with_pillow(image: ImageFile.ImageFile, detail: int | None, frames: int) -> Scan:
+def _read_with_pillow(image: ImageFile.ImageFile, detail: int | None, frames: int) -> ScalarImage:
     image.decodermaxblock = 2**22  # After each block, a thread waits for the interpreter lock.
     image.load()
     # Pillow honours a TIFF's "white is zero" only up to 8 bits.
     negative = image.mode in _DEEP_MODES and getattr(image, "tag_v2", {}).get(262) == 0
     ImageOps.exif_transpose(image, in_place=True)
-    pixels = grey_pixels(image, detail)
-    if negative:
-        pixels = -pixels.astype(np.float32)
-    return Scan(pixels, *image.size, image.format or "", frames)
+    read = from_pillow(image, detail, image.format or "", frames)
+    return replace(read, pixels=-read.pixels.astype(np.float32)) if negative else read
 
 
-def _read_jpeg(image: Image.Image, stream: bytes, detail: int | None) -> Scan:
+def _read_jpeg(image: Image.Image, stream: bytes, detail: int | None) -> ScalarImage:
     width, height = image.size
     factor = min(shrink_factor(width, height, detail), 8)
 
     def lenient(stream: bytes) -> Grey:
         with Image.open(BytesIO(stream), formats=["JPEG"]) as again:
             again.draft("L", (width // factor, height // factor))
-            return grey_pixels(again, None)
+            return from_pillow(again, None, "JPEG").pixels
 
     if image.info.get("progressive"):
         jpeg.check_scans(stream, len(image.getbands()))
@@ -109,7 +110,7 @@ def _read_jpeg(image: Image.Image, stream: bytes, detail: int | None) -> Scan:
     if is_transposed(orientation):
         width, height = height, width
     grey = to_grey(to_standard(pixels, orientation), detail)
-    return Scan(grey, width, height, image.format or "")
+    return ScalarImage(grey, width, height, image.format or "")
 
 
 def _orientation(image: Image.Image) -> str:
@@ -135,13 +136,13 @@ def _needs_imagecodecs(image: Image.Image) -> bool:
     return deep and (image.format == "PNG" or colour_tiff)
 
 
-def _read_deep(image: Image.Image, content: bytes, detail: int | None, frames: int) -> Scan:
+def _read_deep(image: Image.Image, content: bytes, detail: int | None, frames: int) -> ScalarImage:
     import imagecodecs
 
     decode = imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode
     array: NDArray[Any] = decode(content)
     if array.ndim == 3 and array.shape[0] <= 4 < array.shape[2]:
         array = np.moveaxis(array, 0, 2)
-    array = to_standard(array, _orientation(image))
-    height, width = array.shape[:2]
-    return Scan(picture_grey(array, detail), width, height, image.format or "", frames)
+    return picture_image(
+        to_standard(array, _orientation(image)), detail, image.format or "", frames
+    )

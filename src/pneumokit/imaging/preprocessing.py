@@ -7,42 +7,71 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pneumokit.imaging.borders import exposed_area, without_blends
-from pneumokit.imaging.scan import Grey, Scan
+from pneumokit.imaging.clahe import clahe
+from pneumokit.imaging.scan import LUNG_WINDOW, Grey, ScalarImage, Scan, Volume, stretch
+from pneumokit.parallel import in_order
 
 Box = tuple[float, float, float, float]
-"""x, y, width and height in the upright source image's pixels."""
+"""x, y, width and height in the source image's pixels, in standard display."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The `area` that a network's input covers, in a source of `width` by `height`."""
+
+    width: int
+    height: int
+    area: Box
 
 
 @dataclass(frozen=True, eq=False)
-class Film:
-    """A scan's exposed area squashed to a square: `pixels` is (size, size), `area` is where."""
+class Preprocessed:
+    """A network's input `pixels` (size, size), and the same before any CLAHE, `plain`."""
 
     pixels: NDArray[np.uint8]
-    area: Box
+    plain: NDArray[np.uint8]
+    placement: Placement
 
     def resized(self, size: int) -> NDArray[np.uint8]:
-        """The pixels at another size, (size, size)."""
-        return np.asarray(Image.fromarray(self.pixels).resize((size, size), Image.Resampling.BOX))
+        """The plain pixels at another size, (size, size)."""
+        return np.asarray(Image.fromarray(self.plain).resize((size, size), Image.Resampling.BOX))
 
 
-def detail_for(size: int) -> int:
-    """The shortest side worth decoding for an input of `size`, with room to trim borders."""
-    return max(size, 224) * 3 // 2
+@dataclass(frozen=True)
+class Preprocessing:
+    """What a model file declares: its input's `size`, CLAHE's clip limit, and CT's `window`."""
 
+    size: int
+    clahe: float = 0
+    window: tuple[float, float] = LUNG_WINDOW
 
-def prepare(scan: Scan, size: int) -> Film:
-    """Trim the borders, squash to `size` by `size`, and stretch the chest's greys over 0 to 255."""
-    left, top, right, bottom = exposed_area(scan.pixels)
-    if scan.pixels.shape[1] < scan.width:
-        left, top, right, bottom = without_blends(scan.pixels, (left, top, right, bottom))
-    exposed = Image.fromarray(scan.pixels[top:bottom, left:right])
-    # A soft filter: the finest detail is mostly how the file was shrunk and compressed.
-    square = np.asarray(exposed.resize((size, size), Image.Resampling.BILINEAR))
-    across, down = scan.width / scan.pixels.shape[1], scan.height / scan.pixels.shape[0]
-    area = (left * across, top * down, (right - left) * across, (bottom - top) * down)
-    low, high = grey_range(square)
-    margin = 0.1 * (high - low)
-    return Film(stretch(square, low - margin, high + margin), area)
+    @property
+    def detail(self) -> int:
+        """The shortest side worth decoding, with room to trim borders."""
+        return max(self.size, 224) * 3 // 2
+
+    def apply(self, scan: Scan) -> list[Preprocessed]:
+        """The input for a film, or for each decoded slice of a volume."""
+        if isinstance(scan, Volume):
+            return list(in_order(self._square, scan.images))
+        return [self._square(scan)]
+
+    def _square(self, image: ScalarImage) -> Preprocessed:
+        """Trim the borders, squash to a square, and stretch the chest's greys over 0 to 255."""
+        greys = image.greys(self.window)
+        left, top, right, bottom = exposed_area(greys)
+        if greys.shape[1] < image.width:
+            left, top, right, bottom = without_blends(greys, (left, top, right, bottom))
+        exposed = Image.fromarray(greys[top:bottom, left:right])
+        # A soft filter: the finest detail is mostly how the file was shrunk and compressed.
+        square = np.asarray(exposed.resize((self.size, self.size), Image.Resampling.BILINEAR))
+        across, down = image.width / greys.shape[1], image.height / greys.shape[0]
+        area = (left * across, top * down, (right - left) * across, (bottom - top) * down)
+        low, high = grey_range(square)
+        margin = 0.1 * (high - low)
+        plain = stretch(square, low - margin, high + margin)
+        placement = Placement(image.width, image.height, area)
+        return Preprocessed(clahe(plain, self.clahe), plain, placement)
 
 
 def grey_range(pixels: Grey) -> tuple[float, float]:
@@ -54,9 +83,3 @@ def grey_range(pixels: Grey) -> tuple[float, float]:
     values = np.sort(middle.astype(np.float32), axis=None)
     tail = len(values) // 100
     return float(values[tail]), float(values[-1 - tail])
-
-
-def stretch(pixels: Grey, low: float, high: float) -> NDArray[np.uint8]:
-    """Map `low` to 0 and `high` to 255, clipping the rest."""
-    scaled = (pixels.astype(np.float32) - low) * (255 / ((high - low) or 1))
-    return np.asarray(np.rint(scaled.clip(0, 255)), np.uint8)

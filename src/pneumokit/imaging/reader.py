@@ -1,4 +1,4 @@
-"""The one reader: any supported file, array or data set to an upright grey scan."""
+"""The one reader: any supported file, array or data set to an image or a volume."""
 
 import os
 import stat
@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from pneumokit.errors import NotAnImageError, UnfitError, UnreadableError, UsageError, unreadable
-from pneumokit.imaging.arrays import read_array
+from pneumokit.imaging.arrays import read_array, working_bytes
 from pneumokit.imaging.files import OPENING, Entry, File, opened
 from pneumokit.imaging.folders import is_litter, walk
 from pneumokit.imaging.grouping import as_archive, series_among, walk_archive
-from pneumokit.imaging.limits import check_bytes, check_shape
+from pneumokit.imaging.limits import check_bytes, check_shape, reserve
 from pneumokit.imaging.other_formats import other_format
-from pneumokit.imaging.pictures import grey_pixels, open_picture, read_picture
+from pneumokit.imaging.pictures import from_pillow, open_picture, read_picture
 from pneumokit.imaging.scan import Scan
 from pneumokit.imaging.sniffing import (
     is_dicom,
@@ -57,7 +57,7 @@ def read_scan(source: Source, *, detail: int | None = None) -> Scan:
     except Exception as error:
         damaged = f"the file is damaged or cut short ({type(error).__name__} while decoding)"
         raise unreadable(error, damaged) from error
-    if scan.pixels.min() == scan.pixels.max() and scan.frames == 1:
+    if scan.frames == 1 and not np.ptp(scan.images[0].greys()):
         raise UnreadableError("the image is blank: every pixel has the same value")
     return scan
 
@@ -140,8 +140,8 @@ def _read(source: Source, detail: int | None) -> Scan:
         return read_array(source, detail)
     if isinstance(source, Image.Image):
         check_shape(*source.size)
-        upright = ImageOps.exif_transpose(source)
-        return Scan(grey_pixels(upright, detail), *upright.size, "array")
+        with reserve(4 * source.width * source.height + working_bytes(*source.size, detail)):
+            return from_pillow(ImageOps.exif_transpose(source), detail, "array")
     if is_dicom_dataset(source):
         return _read_dicom(source, detail)
     if is_series(source):

@@ -21,7 +21,7 @@ from pneumokit.imaging.greyscale import hounsfield
 from pneumokit.imaging.limits import check_shape, reserve
 from pneumokit.imaging.scan import CT, Scan
 from pneumokit.imaging.slices import Frame, Member, frames_of
-from pneumokit.imaging.volume import STEP_MM, Volume, read_volume
+from pneumokit.imaging.volume import STEP_MM, Stack, read_stack
 
 __all__ = ["Frame", "Member", "Series", "group_series", "is_ct_image"]
 
@@ -80,7 +80,7 @@ class Series:
         _check_gaps(np.diff(depths))
         return frames, depths
 
-    def volume(self) -> Volume:
+    def stack(self) -> Stack:
         """The slices, which are decoded only when asked for."""
         frames, depths = self.ordered()
         # A file of many frames is parsed once, not once for each.
@@ -90,17 +90,23 @@ class Series:
             frame = frames[place]
             dataset = parsed.get(id(frame.source)) or _whole(frame.source)
             stored = stored_values(dataset, frame.index, frame.count, None)
-            return _standard_way_up(hounsfield(stored, dataset, frame.index), frame.directions)
+            return frame.front_up(hounsfield(stored, dataset, frame.index))
 
         width, height = frames[0].shape
-        tags, patient = tags_of(self.header), patient_key(self.header)
-        return Volume(depths, read, width * height, "DICOM", tags, patient)
+        return Stack(
+            depths,
+            read,
+            width * height,
+            "DICOM",
+            tags_of(self.header),
+            [frame.affine() for frame in frames],
+        )
 
     def read(self) -> Scan:
         """Decode the slices that are worth scoring."""
         held = [frame.source for frame in self.frames if frame.index == 1]
         with reserve(sum(size_of(one) for one in held if not isinstance(one, Dataset))):
-            return read_volume(self.volume())
+            return read_stack(self.stack())
 
 
 def is_ct_image(dataset: Dataset) -> bool:
@@ -308,13 +314,6 @@ def _one_at_each_position(
     if len(frames) - len(kept) > _MOST_REPEATS * len(kept):
         raise UnfitError("several slices lie at one position; export one acquisition a series")
     return kept, places
-
-
-def _standard_way_up(values: Hounsfield, directions: Sequence[float]) -> Hounsfield:
-    across, down = directions[:3], directions[3:]
-    if abs(across[1]) > abs(across[0]):
-        values, across, down = values.T, down, across
-    return values[:: 1 if down[1] > 0 else -1, :: 1 if across[0] > 0 else -1]
 
 
 def _check_gaps(steps: NDArray[np.float64]) -> None:

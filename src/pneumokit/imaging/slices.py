@@ -4,13 +4,16 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from pydicom import Dataset
 from pydicom.uid import DeflatedExplicitVRLittleEndian
 
 from pneumokit.errors import UnreadableError
-from pneumokit.imaging.dicom import checked_shape, tags_of
+from pneumokit.imaging.anatomy import Hounsfield
+from pneumokit.imaging.dicom import checked_shape, pixel_spacing, tags_of
 from pneumokit.imaging.files import File, size_of
 from pneumokit.imaging.greyscale import first_number, holder_of
+from pneumokit.imaging.scan import Affine
 
 Member = File | Dataset
 
@@ -49,11 +52,35 @@ class Frame:
     series_uid: str = ""
     acquisition: float = 0
     projection: bool = False
+    position: tuple[float, ...] = ()
+    spacing: tuple[float, float] | None = None
 
     @property
     def is_axial(self) -> bool:
         """Within 30 degrees, which allows for a tilted gantry. A scout view has no directions."""
         return bool(self.directions) and max(map(abs, self.directions[2::3])) <= 0.501
+
+    def front_up(self, values: Hounsfield) -> Hounsfield:
+        """Its stored pixels, turned to have the front up and the patient's right on the left."""
+        across, down = self.directions[:3], self.directions[3:]
+        if abs(across[1]) > abs(across[0]):
+            values, across, down = values.T, down, across
+        return values[:: 1 if down[1] > 0 else -1, :: 1 if across[0] > 0 else -1]
+
+    def affine(self) -> Affine | None:
+        """That of the pixels which `front_up` gives, where the header has position and spacing."""
+        if not (self.position and self.spacing):
+            return None
+        steps, lengths = np.reshape(self.directions, (2, 3)) * np.c_[list(self.spacing)], self.shape
+        if abs(self.directions[1]) > abs(self.directions[0]):
+            steps, lengths = steps[::-1], lengths[::-1]
+        affine = np.diag([0.0, 0, -1, 1])
+        affine[:3, 3] = self.position
+        for axis, step in enumerate(steps):
+            affine[:3, axis] = step if step[axis] > 0 else -step
+            if step[axis] <= 0:
+                affine[:3, 3] += step * (lengths[axis] - 1)
+        return affine
 
 
 def frames_of(source: Member, dataset: Dataset) -> list[Frame]:
@@ -68,19 +95,23 @@ def frames_of(source: Member, dataset: Dataset) -> list[Frame]:
         if len(directions) != len(_AXIAL):
             raise UnreadableError("the slice's orientation is not valid")
         placed = count == 1 or "PerFrameFunctionalGroupsSequence" in dataset
+        place = holder_of(dataset, "PlanePositionSequence", index).get("ImagePositionPatient")
+        position = tuple(map(float, place)) if place and placed else ()
         frames.append(
             Frame(
                 source,
                 index,
                 count,
                 str(dataset.get("SOPInstanceUID", "")),
-                _depth(dataset, index, directions) if placed else None,
+                _depth(position, directions) if position else None,
                 index if count > 1 else first_number(dataset, "InstanceNumber"),
                 () if scout else directions,
                 (width, height),
                 str(dataset.get("SeriesInstanceUID", "")),
                 first_number(dataset, "AcquisitionNumber") or 0,
                 _is_projection(dataset, index),
+                position,
+                pixel_spacing(holder_of(dataset, "PixelMeasuresSequence", index), "PixelSpacing"),
             )
         )
     return frames
@@ -96,13 +127,10 @@ def _check_length(source: Member, dataset: Dataset) -> None:
         raise UnreadableError("the pixel data is cut short")
 
 
-def _depth(dataset: Dataset, index: int, directions: tuple[float, ...]) -> float | None:
+def _depth(position: tuple[float, ...], directions: tuple[float, ...]) -> float:
     ax, ay, az, bx, by, bz = directions
     normal = (ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx)
-    place = holder_of(dataset, "PlanePositionSequence", index).get("ImagePositionPatient")
-    if not place:
-        return None
-    along = sum(float(at) * towards for at, towards in zip(place, normal, strict=True))
+    along = sum(at * towards for at, towards in zip(position, normal, strict=True))
     if not abs(along) < 1e6:  # Nor is it, where it is not a number.
         raise UnreadableError("the slice's position is not valid")
     return -along if normal[2] > 0 else along

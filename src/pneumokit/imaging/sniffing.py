@@ -27,7 +27,7 @@ def is_dicom_dataset(source: object) -> "TypeGuard[Dataset]":
 
 def is_series(source: object) -> "TypeGuard[Series]":
     """Whether this is a group of CT slices."""
-    return hasattr(source, "volume") and hasattr(source, "frames")
+    return hasattr(source, "stack") and hasattr(source, "frames")
 
 
 def is_dicom(opening: bytes) -> bool:

@@ -1,19 +1,17 @@
-"""A CT volume, from whatever files, as a scan whose slices show the lungs in a lung window."""
+"""A stack of CT slices, from whatever files, as a volume of those that may show the lungs."""
 
 from bisect import bisect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from pneumokit.errors import UnfitError
 from pneumokit.imaging.anatomy import Anatomy, Hounsfield, misorientation
 from pneumokit.imaging.limits import check_bytes, reserve
-from pneumokit.imaging.preprocessing import stretch
-from pneumokit.imaging.scan import Scan, Tags
+from pneumokit.imaging.scan import Affine, ScalarImage, Scan, Tags, Volume
 from pneumokit.parallel import in_order
 
-LUNG_WINDOW = (-1350, 150)
 STEP_MM = 5.0
 """Thinner slices are sampled at this step, the usual thickness for reading a chest."""
 _FINEST_STEP_MM = 0.05  # No scanner's is finer, so the header's units are wrong.
@@ -23,11 +21,12 @@ _BYTES_A_PIXEL = 24  # While one slice is decoded, rescaled and windowed.
 
 
 @dataclass(frozen=True, eq=False)
-class Volume:
+class Stack:
     """Axial slices from head to feet, each with the front up and the patient's right on the left.
 
     `depths` are their positions in millimetres, rising, and `read` decodes the one at an index.
-    `pixels` counts one slice's. Of a `trimmed` volume, the slices to score are already chosen.
+    `pixels` counts one slice's. `affines` has each one's. Of a `trimmed` stack,
+    the slices to score are already chosen.
     """
 
     depths: Sequence[float]
@@ -35,27 +34,41 @@ class Volume:
     pixels: int
     format: str
     tags: Tags
-    patient_key: str = ""
+    affines: Sequence[Affine | None]
     trimmed: bool = False
 
-    def slice(self, index: int) -> tuple[Scan, Anatomy]:
-        """One slice in the lung window, and what is seen on it."""
+    def slice(self, index: int) -> tuple[ScalarImage, Anatomy]:
+        """One slice, and what is seen on it."""
         with reserve(self.pixels * _BYTES_A_PIXEL):
             values = self.read(index)
+            whole = values.clip(-(2**15), 2**15 - 1).astype(np.int16)  # Half the memory, if exact.
+            pixels = whole if np.array_equal(whole, values) else values
             height, width = values.shape
-            scan = Scan(stretch(values, *LUNG_WINDOW), width, height, self.format, 1, self.tags)
-            return replace(scan, patient_key=self.patient_key), Anatomy.from_slice(values)
+            image = ScalarImage(
+                pixels, width, height, self.format, 1, self.tags, "HU", self.affines[index]
+            )
+            return image, Anatomy.from_slice(values)
+
+    @property
+    def affine(self) -> Affine | None:
+        """The first slice's, with the mean step to the next as its third axis."""
+        first, last = self.affines[0], self.affines[-1]
+        if first is None or last is None:
+            return None
+        affine = first.copy()
+        affine[:, 2] = (last[:, 3] - first[:, 3]) / (len(self.affines) - 1)
+        return affine
 
 
-def read_volume(volume: Volume) -> Scan:
+def read_stack(stack: Stack) -> Scan:
     """The slices that may hold lung. Only the sampled ones are decoded."""
-    if len(volume.depths) == 1:
-        return volume.slice(0)[0]
-    depths = np.array(volume.depths)
-    sampled = _sampled(volume.depths)
-    check_bytes(len(sampled) * volume.pixels)
-    with reserve(len(sampled) * volume.pixels):
-        read = dict(zip(sampled, in_order(volume.slice, sampled), strict=True))
+    if len(stack.depths) == 1:
+        return stack.slice(0)[0]
+    depths = np.array(stack.depths)
+    sampled = _sampled(stack.depths)
+    check_bytes(2 * len(sampled) * stack.pixels)
+    with reserve(2 * len(sampled) * stack.pixels):
+        read = dict(zip(sampled, in_order(stack.slice, sampled), strict=True))
     aerated = depths[[index for index, (_, seen) in read.items() if seen.lung]]
     if not len(aerated):
         raise UnfitError("no slice shows lungs: it is not a chest CT, or not in Hounsfield units")
@@ -67,9 +80,9 @@ def read_volume(volume: Volume) -> Scan:
     slices = {
         index + 1: scan
         for index, (scan, _) in read.items()
-        if volume.trimmed or top <= depths[index] <= bottom
+        if stack.trimmed or top <= depths[index] <= bottom
     }
-    return replace(list(slices.values())[len(slices) // 2], frames=len(depths), slices=slices)
+    return Volume(slices, len(depths), stack.tags, stack.affine)
 
 
 def _sampled(depths: Sequence[float]) -> list[int]:

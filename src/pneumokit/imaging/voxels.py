@@ -13,8 +13,9 @@ from pneumokit.imaging.anatomy import Hounsfield, in_hounsfield_units
 from pneumokit.imaging.arrays import read_array
 from pneumokit.imaging.limits import check_bytes, check_shape, reserve
 from pneumokit.imaging.scan import CT, Scan, Tags
-from pneumokit.imaging.volume import Volume, read_volume
+from pneumokit.imaging.volume import Stack, read_stack
 
+_RAS_TO_LPS = np.diag([-1.0, -1, 1, 1])
 _CHUNK = 2**22
 _MOST_PADDING = 512
 _BYTES_A_PIXEL = 16  # While a single plane is rescaled and told from CT.
@@ -24,14 +25,14 @@ _BYTES_A_PIXEL = 16  # While a single plane is rescaled and told from CT.
 class Layout:
     """What a header says of its voxels, whose first axis varies fastest.
 
-    Each column of `axes` (3, 3) is an axis' step in millimetres: to the right, front and head.
-    Where the header is not `oriented`, they are the format's default, which serves only a plane.
+    `affine` (4, 4) leads to millimetres towards the right, front and head (RAS), as nibabel's does.
+    Where the header is not `oriented`, it is the format's default, which serves only a plane.
     """
 
     format: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    axes: NDArray[np.float64]
+    affine: NDArray[np.float64]
     oriented: bool
     slope: float = 1.0
     intercept: float = 0.0
@@ -72,9 +73,13 @@ def read_voxels(stream: IO[bytes], layout: Layout, detail: int | None) -> Scan:
         def read(index: int) -> Hounsfield:
             return np.nan_to_num(_rescaled(stored[index], layout), nan=-1024)
 
-        depths = np.arange(frames) * np.linalg.norm(layout.axes[:, order[0]])
-        volume = Volume(depths.tolist(), read, width * height, layout.format, Tags(CT))
-        return read_volume(replace(volume, trimmed=layout.trimmed))
+        turned = _RAS_TO_LPS @ layout.affine @ orientations.inv_ornt_aff(turn, shape)
+        first = turned[:, [2, 1, 0, 3]]  # An affine takes x first, and the array has it last.
+        affines = [first + np.outer(first[:, 2], [0, 0, 0, index]) for index in range(frames)]
+        depths = (np.arange(frames) * np.linalg.norm(first[:, 2])).tolist()
+        return read_stack(
+            Stack(depths, read, width * height, layout.format, Tags(CT), affines, layout.trimmed)
+        )
 
 
 def _check_oriented(layout: Layout) -> None:
@@ -84,11 +89,10 @@ def _check_oriented(layout: Layout) -> None:
 
 def _turn_to_standard(layout: Layout, shape: tuple[int, ...]) -> NDArray[Any]:
     """To axes that run to the feet, the back and the left."""
-    affine = np.eye(4)
-    affine[:3, :3] = layout.axes
+    affine = layout.affine.copy()
     if 1 in shape:  # Across a single plane, headers often give no step.
         across = shape.index(1)
-        affine[:3, across] = np.cross(*np.delete(layout.axes, across, axis=1).T)
+        affine[:3, across] = np.cross(*np.delete(affine[:3, :3], across, axis=1).T)
     else:
         _check_oriented(layout)
     if not np.isfinite(affine).all() or np.isnan(own := orientations.io_orientation(affine)).any():

@@ -7,6 +7,8 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from pneumokit.imaging.scan import LUNG_WINDOW
+
 FORMAT_VERSION = 3
 METADATA_KEY = "pneumokit"
 BEFORE_FORMAT_2 = {
@@ -36,12 +38,21 @@ class Calibration:
 
 
 @dataclass(frozen=True)
+class Output:
+    """An output of the graph: its `name` there, its key in `outputs.table.KINDS`, its channels."""
+
+    name: str
+    kind: str
+    classes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Card:
     """`docs/model-file.md` describes each field. Of two classes, the last is the positive one."""
 
     classes: tuple[str, ...]
     image_size: int
-    heat_map: Literal["lesion", "activation"]
+    outputs: tuple[Output, ...]
     calibration: Calibration
     threshold: float | None
     gate: bool
@@ -49,9 +60,11 @@ class Card:
     modality: str = "X-ray"
     preprocessing: str = "trim-squash-stretch"
     clahe: float = 0
+    window: tuple[float, float] = LUNG_WINDOW
     methods: str = ""
     caveats: dict[str, str] = field(default_factory=dict)
     recipe: dict[str, Any] = field(default_factory=dict)
+    pretraining_data: list[str] = field(default_factory=list)
     training_data: list[dict[str, Any]] = field(default_factory=list)
     selection_data: list[str] = field(default_factory=list)
     model_labelled: int = 0
@@ -69,6 +82,11 @@ class Card:
     def modalities(self) -> list[str]:
         """What the model reads, in the order of its input's channels."""
         return self.modality.split("+")
+
+    @property
+    def heat_map(self) -> Literal["lesion", "activation"]:
+        """Whether its heat is a lesion map that boxes supervised, or Grad-CAM."""
+        return "activation" if any(one.kind == "grad_cam" for one in self.outputs) else "lesion"
 
     def settings(self) -> dict[str, Any]:
         """The recipe under dotted keys such as `augment.zoom`, with what an old one implies."""
@@ -88,13 +106,27 @@ class Card:
 
     def to_json(self) -> str:
         """The text stored in the file's metadata."""
-        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, allow_nan=False)
+        derived = {"format_version": FORMAT_VERSION, "heat_map": self.heat_map}
+        return json.dumps(derived | asdict(self), allow_nan=False)
 
     @classmethod
     def from_fields(cls, stored: dict[str, Any]) -> Self:
         """The inverse of `to_json`, from its parsed text."""
-        fields = {key: value for key, value in stored.items() if key != "format_version"}
-        calibration = fields["calibration"]
+        fields = {k: v for k, v in stored.items() if k not in ("format_version", "heat_map")}
+        calibration, classes = fields["calibration"], tuple(fields["classes"])
+        if "outputs" in fields:
+            outputs = [Output(o["name"], o["kind"], tuple(o["classes"])) for o in fields["outputs"]]
+        elif stored["heat_map"] == "lesion":  # Up to format 2, every model had the same two.
+            outputs = [
+                Output("logits", "classification", classes),
+                Output("maps", "lesions", ("lesion",)),
+            ]
+        else:
+            outputs = [
+                Output("logits", "classification", classes),
+                Output("maps", "grad_cam", classes),
+            ]
         fields["calibration"] = Calibration(calibration["scale"], tuple(calibration["offsets"]))
-        fields["classes"] = tuple(fields["classes"])
+        fields["window"] = tuple(fields.get("window", LUNG_WINDOW))
+        fields.update(classes=classes, outputs=tuple(outputs))
         return cls(**fields)

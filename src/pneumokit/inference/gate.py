@@ -10,8 +10,8 @@ import numpy as np
 from pneumokit.imaging.ct_pictures import is_unwindowed
 from pneumokit.imaging.orientation import STANDARD
 from pneumokit.imaging.photographs import is_photograph
-from pneumokit.imaging.preprocessing import Film, prepare
-from pneumokit.imaging.scan import CT, XRAY, Scan, Tags, modality_named
+from pneumokit.imaging.preprocessing import Preprocessed, Preprocessing
+from pneumokit.imaging.scan import CT, XRAY, Scan, Tags, Volume, modality_named
 from pneumokit.inference.model_file import BUNDLED, ModelFile, open_model_file
 
 FRONTAL = "frontal"
@@ -31,8 +31,8 @@ _UNWINDOWED = (
 _LOOKS = {
     "lateral": "looks like a lateral view",
     "CT": f"looks like a CT slice. {_TRAIN_FOR_CT}",
-    "sideways": "looks sideways; turn it upright",
-    "upside down": "looks upside down; turn it upright",
+    "sideways": "looks sideways; turn it head up",
+    "upside down": "looks upside down; turn it head up",
     "inverted": "looks inverted; bone should be white",
     "other": "does not look like a whole frontal chest film",
 }
@@ -48,7 +48,7 @@ _OTHER_PARTS = re.compile(
 _NOT_FRONTAL = re.compile(r"^(LL|RL|LLD|RLD|LLO|RLO|LAO|RAO|LPO|RPO)$|\bLAT|OBL|DECUB")
 
 
-def modality_of(scan: Scan, film: Film) -> str:
+def modality_of(scan: Scan, film: Preprocessed) -> str:
     """`XRAY` or `CT`, by the file's own word or else by its look."""
     return scan.modality or (CT if _looks(scan, film)[CT] >= _SURE_ENOUGH_OF_CT else XRAY)
 
@@ -60,17 +60,17 @@ def modality_refusal(scan: Scan, modalities: Sequence[str]) -> str | None:
     return f"the modality is CT. {_TRAIN_FOR_CT}" if scan.modality == CT else _NOT_FOR_XRAYS
 
 
-def refusal(scan: Scan, film: Film, modality: str = XRAY) -> str | None:
+def refusal(scan: Scan, film: Preprocessed, modality: str = XRAY) -> str | None:
     """The check that an image fails as a frontal chest film or a chest CT, or None."""
     if reason := _tag_refusal(scan.tags, modality):
         return reason
     if scan.tags.for_processing:
         return "the DICOM image is FOR PROCESSING, a detector's raw data; send the processed film"
-    if scan.slices:  # Reading it has found the lungs.
+    if isinstance(scan, Volume):  # Reading it has found the lungs.
         return None
     if scan.frames > 1:
         return f"the file has {scan.frames} frames, and a chest film has one"
-    width, height = film.area[2:]
+    width, height = film.placement.area[2:]
     if min(width, height) < len(film.pixels) / 2:
         return f"at {width:.0f} x {height:.0f} pixels, the image is too small to judge"
     looks = _looks(scan, film)
@@ -81,7 +81,7 @@ def refusal(scan: Scan, film: Film, modality: str = XRAY) -> str | None:
     if looks.pop(FRONTAL) >= SURE_ENOUGH:
         # A detector's own film may be collimated askew.
         from_detector = scan.format == "DICOM" and scan.modality == XRAY
-        return _PHOTOGRAPH if not from_detector and is_photograph(scan.pixels) else None
+        return _PHOTOGRAPH if not from_detector and is_photograph(scan.greys()) else None
     look = max(looks, key=looks.__getitem__)
     if look in ("sideways", "upside down") and scan.tags.orientation not in ("", STANDARD):
         return f"the pixels disagree with PatientOrientation: turned as it says, they look {look}"
@@ -94,15 +94,17 @@ def is_something_else(tags: Tags) -> bool:
     return (modality == CT and tags.scout) or bool(_tag_refusal(replace(tags, view=""), modality))
 
 
-def _looks(scan: Scan, film: Film) -> dict[str, float]:
+def _looks(scan: Scan, film: Preprocessed) -> dict[str, float]:
     gate = _gate()
     size = gate.card.image_size
-    return appearance(gate, film if len(film.pixels) >= size else prepare(scan, size))
+    return appearance(
+        gate, film if len(film.pixels) >= size else Preprocessing(size).apply(scan)[0]
+    )
 
 
-def appearance(gate: ModelFile, film: Film) -> dict[str, float]:
+def appearance(gate: ModelFile, film: Preprocessed) -> dict[str, float]:
     """The probability that a gate network gives to each kind of image."""
-    logits, _ = gate.run(film.resized(gate.card.image_size))
+    logits = gate.run(film.resized(gate.card.image_size))["logits"]
     probabilities = np.nan_to_num(gate.card.calibration.probabilities(logits))
     return dict(zip(gate.card.classes, probabilities.tolist(), strict=True))
 

@@ -1,7 +1,6 @@
 """Where on the film the finding is, on an absolute scale."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,22 +15,12 @@ _PEAK_GRID = 64
 class HeatMap:
     """`log_odds` (h, w) covers `area` of the source. Heat is their sigmoid times `ceiling`.
 
-    The ceiling is the film's chance of the finding, so that a clear film looks clear.
+    The ceiling is the film's probability of the finding, so that a clear film looks clear.
     """
 
     log_odds: NDArray[np.float32]
     area: Box
     ceiling: float = 1.0
-
-    @classmethod
-    def from_activations(
-        cls, maps: NDArray[np.float32], shown: int, area: Box, ceiling: float
-    ) -> Self:
-        """From each class's Grad-CAM, (classes, h, w), for the class `shown`."""
-        evidence = maps[shown] - np.delete(maps, shown, axis=0).mean(axis=0)
-        # Activations have no scale of their own, so only those well above the film's mean are hot.
-        spread = evidence.std() + np.float32(1e-6)
-        return cls(2.5 * ((evidence - evidence.mean()) / spread - 1), area, ceiling)
 
     def heat(self, width: int, height: int) -> NDArray[np.float32]:
         """Heat from 0 to 1 over `area`, of shape (height, width)."""

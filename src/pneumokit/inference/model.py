@@ -1,15 +1,13 @@
-"""Scoring films with a model."""
+"""Scoring films with a model: read, check, preprocess, run, decode."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
-from typing import Any, overload
+from typing import overload
 
 import numpy as np
 
-from pneumokit.datasets.labels import has_negative_class
 from pneumokit.errors import (
     NO_MEMORY,
     NotAnImageError,
@@ -18,27 +16,37 @@ from pneumokit.errors import (
     UsageError,
     is_out_of_memory,
 )
-from pneumokit.imaging.clahe import clahe
 from pneumokit.imaging.grouping import as_archive, group_sources
-from pneumokit.imaging.preprocessing import Film, detail_for, prepare
+from pneumokit.imaging.preprocessing import Preprocessed, Preprocessing
 from pneumokit.imaging.reader import Source, name_of, read_scan
-from pneumokit.imaging.scan import Scan
+from pneumokit.imaging.scan import Scan, Volume
 from pneumokit.imaging.sniffing import is_dicom_dataset
 from pneumokit.inference.batch import Batch, SkippedFile, is_folder
+from pneumokit.inference.fusion import fuse
 from pneumokit.inference.gate import modality_of, modality_refusal, refusal
-from pneumokit.inference.heatmap import HeatMap
-from pneumokit.inference.model_file import BUNDLED, Logits, ModelFile, open_model_file
-from pneumokit.inference.pooling import by_suspicion, series_logits, slices_that_count
-from pneumokit.inference.prediction import Prediction, Slice
-from pneumokit.outputs import make_private_folder
+from pneumokit.inference.model_file import BUNDLED, ModelFile, open_model_file
+from pneumokit.inference.outputs.kind import Decoding, Values
+from pneumokit.inference.outputs.table import KINDS
+from pneumokit.inference.pooling import pool_slices
+from pneumokit.inference.prediction import Prediction
 from pneumokit.parallel import in_order
+from pneumokit.writing import make_private_folder
 
 Folder = str | os.PathLike[str]
 Sequel = Callable[[Source, Scan | None, Prediction], Prediction]
 
 
 def load_model(path: str | os.PathLike[str] | None = None) -> "Model":
-    """Open a model file, a run folder's model or, with no path, the bundled model."""
+    """Open a model.
+
+    Args:
+        path: A model file or a run folder; by default, or as `"bundled"`, the bundled model.
+
+    Example:
+        >>> model = pneumokit.load_model()
+        >>> model.classes
+        ('no pneumonia', 'pneumonia')
+    """
     bundled = path is None or (os.fspath(path) == "bundled" and not Path(path).exists())
     file = BUNDLED / "pneumonia.onnx" if path is None or bundled else Path(path)
     return Model(open_model_file(file / "model.onnx" if file.is_dir() else file))
@@ -52,6 +60,7 @@ class Model:
         self.card = file.card
         self.classes = file.card.classes
         self.threshold = file.card.threshold
+        self.preprocessing = Preprocessing(self.card.image_size, self.card.clahe, self.card.window)
         path = file.path.absolute()
         own = path.parent.name if path.name == "model.onnx" else path.stem
         self.name = "bundled" if path.parent == BUNDLED else own
@@ -75,9 +84,17 @@ class Model:
     ) -> Prediction | list[Prediction]:
         """One prediction for one film; a list for a folder, a ZIP archive or several inputs.
 
-        A film is a path, a file's bytes, an array, a Pillow image or a pydicom data set. A bad one
-        gives a prediction with the status `error`, and a CT series' slices give one between them.
-        `heatmaps` is a folder to draw pictures in, and `force` scores even what the gate refuses.
+        A bad film gives the status `error`, and a CT series' slices give one result between them.
+
+        Args:
+            source: A path, a file's bytes, an array (rows, columns) in which bone is higher than
+                air, a Pillow image or a pydicom data set; or several of them.
+            heatmaps: A folder in which to draw a picture of each assessed film.
+            force: Score even what the gate refuses.
+
+        Example:
+            >>> pneumokit.load_model().predict("film.dcm").status
+            'assessed'
         """
         if is_folder(source) or as_archive(source) or _is_several(source):
             return list(self.stream(source, heatmaps=heatmaps, force=force))
@@ -123,23 +140,7 @@ class Model:
         faulty: list[Prediction] = [part for part in parts if part.status != "assessed"]
         if faulty:
             return replace(faulty[0], parts=parts)
-        return self.fuse(scans, parts)
-
-    def fuse(self, scans: Sequence[Scan], parts: Sequence[Prediction]) -> Prediction:
-        """Join the assessed scans of one patient. Of a series, its most suspicious slices count."""
-        films: dict[str, list[Film]] = {}
-        for scan, part in zip(scans, parts, strict=True):
-            counted = part.slices[: slices_that_count(len(part.slices), self.classes)]
-            leading = [scan.slices[one.number] for one in counted]
-            own = [prepare(one, self.card.image_size) for one in leading or [scan]]
-            if films.setdefault(modality := self.reads_as(scan, own[0]), own) is not own:
-                raise UsageError(f"Both inputs are {modality}. Give one X-ray and one CT.")
-        pairs = (dict(zip(films, pair, strict=True)) for pair in product(*films.values()))
-        logits = np.mean([self.run(pair)[0] for pair in pairs], axis=0)
-        overridden = "; ".join(part.overridden for part in parts if part.overridden) or None
-        return replace(
-            parts[0], **self._call(logits), slices=(), parts=tuple(parts), overridden=overridden
-        )
+        return fuse(self, scans, parts)
 
     def examine(self, source: Source, *, force: bool = False) -> tuple[Scan | None, Prediction]:
         """One film or series as it was read, for showing, and its prediction."""
@@ -149,73 +150,58 @@ class Model:
             return None, Prediction(name_of(source), "error", reason=str(error))
 
     def assess(
-        self, scan: Scan, film: Film, *, path: str | None = None, force: bool = False
+        self, scan: Scan, inputs: Sequence[Preprocessed] = (), *, force: bool = False
     ) -> Prediction:
-        """Score a film or series that is already read, and prepared at the card's `image_size`."""
-        modality = self.reads_as(scan, film)
+        """Score a scan that is already read. `inputs` saves preprocessing it again."""
         reason = modality_refusal(scan, self.card.modalities)
-        reason = reason or (refusal(scan, film, modality) if self.card.gate else None)
         if reason and not force:
-            return Prediction(path, "not_assessed", reason=reason)
+            return Prediction(None, "not_assessed", reason=reason)
+        inputs = inputs or self.preprocessing.apply(scan)
+        modality = self.reads_as(scan, inputs[0])
+        reason = reason or (refusal(scan, inputs[0], modality) if self.card.gate else None)
+        if reason and not force:
+            return Prediction(None, "not_assessed", reason=reason)
 
-        def read(number: int) -> tuple[Logits, Slice]:
-            own = prepare(scan.slices[number], self.card.image_size) if number else film
-            logits, maps = self.run({modality: own})
-            if not (np.isfinite(logits).all() and np.isfinite(maps).all()):
-                raise FloatingPointError
-            probabilities = self._call(logits)["probabilities"]
-            heat_map = self._heat_map(maps, list(probabilities.values()), own)
-            return logits, Slice(number, probabilities, heat_map.peak(), heat_map)
+        spread = in_order if len(inputs) > 1 else map
+        outputs = list(spread(lambda one: self.run({modality: one}), inputs))
+        if not all(np.isfinite(values).all() for own in outputs for values in own.values()):
+            return Prediction(None, "error", reason="the model gave no finite answer")
+        decoded = [
+            self._decode(Decoding(self.card, own, one.placement, scan.tags))
+            for own, one in zip(outputs, inputs, strict=True)
+        ]
+        if isinstance(scan, Volume):
+            logits = np.array([own["logits"] for own in outputs])
+            return replace(pool_slices(scan, logits, decoded, self.card), overridden=reason)
+        return replace(decoded[0], overridden=reason)
 
-        try:
-            readings = list(in_order(read, scan.slices)) if scan.slices else [read(0)]
-        except FloatingPointError:
-            return Prediction(path, "error", reason="the model gave no finite answer")
-        logits = np.array([reading[0] for reading in readings])
-        slices = tuple(readings[place][1] for place in by_suspicion(logits, self.classes))
-        return Prediction(
-            path,
-            "assessed",
-            **self._call(series_logits(logits, self.classes)),
-            threshold=self.threshold,
-            peak=slices[0].peak,
-            heat_map=slices[0].heat_map,
-            slices=slices if scan.slices else (),
-            overridden=reason,
-        )
-
-    def run(self, films: Mapping[str, Film]) -> tuple[Logits, Logits]:
-        """The logits for one film of each modality given, and the first one's maps."""
+    def run(self, inputs: Mapping[str, Preprocessed]) -> dict[str, Values]:
+        """The outputs by name, for one input of each modality given. Maps are the first one's."""
         modalities = self.card.modalities
         pixels = np.zeros((len(modalities), *(self.card.image_size,) * 2), np.uint8)
-        for modality, film in films.items():
-            pixels[modalities.index(modality)] = clahe(film.pixels, self.card.clahe)
-        logits, maps = self.file.run(pixels)
-        return logits, np.split(maps, len(modalities))[modalities.index(next(iter(films)))]
-
-    def reads_as(self, scan: Scan, film: Film) -> str:
-        """Which of the model's modalities to read an image as."""
-        modalities = self.card.modalities
-        return modalities[0] if len(modalities) == 1 else modality_of(scan, film)
-
-    def _call(self, logits: Logits) -> dict[str, Any]:
-        probabilities = self.card.calibration.probabilities(logits)
+        for modality, one in inputs.items():
+            pixels[modalities.index(modality)] = one.pixels
+        first = modalities.index(next(iter(inputs)))
         return {
-            "label": self.classes[int(self.card.decide(probabilities))],
-            "probabilities": dict(zip(self.classes, probabilities.tolist(), strict=True)),
+            name: values if name == "logits" else np.split(values, len(modalities))[first]
+            for name, values in self.file.run(pixels).items()
         }
 
-    def _heat_map(self, maps: Logits, probabilities: list[float], film: Film) -> HeatMap:
-        if self.card.heat_map == "lesion":
-            return HeatMap(maps[0], film.area, 1 - probabilities[0])
-        first = 1 if has_negative_class(self.classes) else 0
-        shown = first + int(np.argmax(probabilities[first:]))
-        return HeatMap.from_activations(maps, shown, film.area, probabilities[shown])
+    def reads_as(self, scan: Scan, preprocessed: Preprocessed) -> str:
+        """Which of the model's modalities to read an image as."""
+        modalities = self.card.modalities
+        return modalities[0] if len(modalities) == 1 else modality_of(scan, preprocessed)
+
+    def _decode(self, image: Decoding) -> Prediction:
+        found = Prediction(None, "assessed")
+        for output in self.card.outputs:
+            found = KINDS[output.kind].decode(output, image, found)
+        return found
 
     def _examine(self, source: Source, *, force: bool) -> tuple[Scan | None, Prediction]:
         path = name_of(source)
         try:
-            scan = read_scan(source, detail=detail_for(self.card.image_size))
+            scan = read_scan(source, detail=self.preprocessing.detail)
         except NotAnImageError:
             raise
         except UnreadableError as error:
@@ -223,8 +209,7 @@ class Model:
                 return None, Prediction(path, "not_assessed", reason=str(error))
             return None, Prediction(path, "error", reason=str(error))
         try:
-            film = prepare(scan, self.card.image_size)
-            return scan, self.assess(scan, film, path=path, force=force)
+            return scan, replace(self.assess(scan, force=force), path=path)
         except Exception as error:
             if not is_out_of_memory(error):
                 raise

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,9 @@ from numpy.typing import NDArray
 
 from pneumokit.errors import UsageError
 from pneumokit.inference.card import FORMAT_VERSION, METADATA_KEY, Card
-from pneumokit.outputs import replacing
+from pneumokit.writing import replacing
 
 BUNDLED = Path(__file__).parent / "bundled"
-Logits = NDArray[np.float32]
 
 # A flipped bit among the weights still parses, and would give wrong answers with confidence.
 # So the file ends in a metadata entry that holds the digest of every byte before the digest.
@@ -32,16 +32,18 @@ class ModelFile:
     sha256: str
     session: Any
 
-    def run(self, pixels: NDArray[np.uint8]) -> tuple[Logits, Logits]:
-        """A film (size, size) for each modality, to logits (classes,) and maps (maps, h, w)."""
-        return run_session(self.session, pixels)
+    def run(self, pixels: NDArray[np.uint8]) -> dict[str, NDArray[np.float32]]:
+        """From a film (size, size) for each modality, to each output by its name."""
+        return run_session(self.session, pixels, [output.name for output in self.card.outputs])
 
 
-def run_session(session: Any, pixels: NDArray[np.uint8]) -> tuple[Logits, Logits]:
+def run_session(
+    session: Any, pixels: NDArray[np.uint8], names: Sequence[str] = ("logits",)
+) -> dict[str, NDArray[np.float32]]:
     """`ModelFile.run`, for a graph that has no card yet."""
     films = pixels.astype(np.float32).reshape(1, -1, *pixels.shape[-2:])
-    logits, maps = session.run(["logits", "maps"], {"films": films})
-    return logits[0], maps[0]
+    outputs = session.run(names, {"films": films})
+    return {name: values[0] for name, values in zip(names, outputs, strict=True)}
 
 
 def open_session(graph: bytes) -> Any:

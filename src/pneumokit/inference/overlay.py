@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from pneumokit.imaging.folders import HEATMAP_SUFFIX
-from pneumokit.imaging.preprocessing import Box, grey_range, stretch
-from pneumokit.imaging.scan import CT, Scan
+from pneumokit.imaging.preprocessing import Box, grey_range
+from pneumokit.imaging.scan import CT, LUNG_WINDOW, ScalarImage, Scan, stretch
+from pneumokit.inference.pooling import key_image
 from pneumokit.inference.prediction import SLICES_SHOWN, Prediction, notice
-from pneumokit.outputs import private_opener
 from pneumokit.progress import printable
+from pneumokit.writing import private_opener
 
 PICTURE_SIDE = 640
 _CLEAR_BELOW = 0.15
@@ -46,17 +47,19 @@ class Heat(Protocol):
         """Values from 0 to 1, of shape (height, width)."""
 
 
-def shown_range(scan: Scan) -> tuple[float, float]:
-    """The greys that are drawn as black and as white. A CT slice is already in its window."""
-    if scan.modality == CT and scan.pixels.dtype == np.uint8:
+def shown_range(scan: ScalarImage) -> tuple[float, float]:
+    """The values that are drawn as black and as white."""
+    if scan.units == "HU":
+        return LUNG_WINDOW
+    if scan.modality == CT and scan.pixels.dtype == np.uint8:  # It was saved in its window.
         return 0, 255
     low, high = grey_range(scan.pixels)
     margin = 0.08 * (high - low)
     return low - margin, high + margin
 
 
-def draw_overlay(scan: Scan, heat_map: Heat | None, side: int = PICTURE_SIDE) -> Image.Image:
-    """The whole upright film, `side` pixels along its longer edge, under its heat."""
+def draw_overlay(scan: ScalarImage, heat_map: Heat | None, side: int = PICTURE_SIDE) -> Image.Image:
+    """The whole film, `side` pixels along its longer edge, under its heat."""
     scale = side / max(scan.width, scan.height)
     size = (max(1, round(scan.width * scale)), max(1, round(scan.height * scale)))
     film = Image.fromarray(stretch(scan.pixels, *shown_range(scan)))
@@ -94,7 +97,11 @@ def _above(picture: Image.Image, strips: list[Image.Image]) -> Image.Image:
 def picture_path(folder: Path, scan: Scan, source: str | None, subject: str = "") -> Path:
     """A name that is the same on every run, and that no namesake in another folder shares."""
     stem = Path(source or "image").stem.encode(errors="replace")[:100].decode(errors="ignore")
-    identity = os.fsencode(Path(source).absolute()) if source else scan.pixels.tobytes()
+    identity = (
+        os.fsencode(Path(source).absolute())
+        if source
+        else scan.images[len(scan.images) // 2].pixels.tobytes()
+    )
     digest = hashlib.sha256(identity + subject.encode()).hexdigest()[:10]
     words = [stem.lstrip("."), *re.findall(r"\w+", subject[:30]), digest]
     return folder / ("-".join(words) + HEATMAP_SUFFIX)
@@ -106,8 +113,8 @@ def draw_result(scan: Scan, prediction: Prediction, rank: int = 0, footer: str =
     if prediction.slices:
         shown = prediction.slices[rank]
         caption += f", slice {shown.number} of {scan.frames}"
-        scan, heat_map = scan.slices[shown.number], shown.heat_map
-    picture = draw_overlay(scan, heat_map)
+        heat_map = shown.heat_map
+    picture = draw_overlay(key_image(scan, prediction, rank), heat_map)
     width = max(picture.width, 540)
     strips = [_text_strip(caption, width, 17, _WHITE)]
     if prediction.overridden:

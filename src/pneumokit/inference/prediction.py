@@ -1,6 +1,6 @@
 """The answer for one input."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -20,7 +20,15 @@ def notice(classes: Sequence[str]) -> str:
     return f"{RESEARCH_ONLY} {limit}"
 
 
-NOTICE = notice(("no pneumonia", "pneumonia"))
+def measurement_columns() -> list[str]:
+    """The columns of every kind of output, whether or not a model has it."""
+    from pneumokit.inference.outputs.table import KINDS  # The kinds import this module.
+
+    return [column for kind in KINDS.values() for column in kind.columns]
+
+
+def _no_measurements() -> dict[str, Any]:
+    return dict.fromkeys(column.split()[0] for column in measurement_columns())
 
 
 @dataclass(frozen=True)
@@ -47,10 +55,11 @@ class Slice:
 class Prediction:
     """`not_assessed` and `error` carry a `reason`, and nothing else.
 
-    `peak` is the heat map's strongest point: x and y in the upright source image's pixels.
+    `peak` is the heat map's strongest point: x and y in the source's pixels, in standard display.
     A CT series has its scored `slices`, the most suspicious first, and that one's peak and map.
     An X-ray and a CT that were scored together have each one's own prediction as `parts`.
     `overridden` is the reason for which the gate would have refused an image that was forced.
+    `measurements` has the results of a model's further outputs, which are attributes too.
     """
 
     path: str | None
@@ -67,6 +76,12 @@ class Prediction:
     dicom: tuple[str, ...] = field(default=(), repr=False)
     dicom_error: str | None = field(default=None, repr=False)
     overridden: str | None = None
+    measurements: Mapping[str, Any] = field(default_factory=_no_measurements, hash=False)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.__dict__.get("measurements", ()):
+            raise AttributeError(f"A prediction has no {name!r}.")
+        return self.measurements[name]
 
     def headline(self) -> str:
         """The result in a line, for people."""
@@ -92,7 +107,7 @@ class Prediction:
         return f"FORCED although {self.overridden}" if self.overridden else ""
 
     def to_dict(self) -> dict[str, Any]:
-        """The object that `predict --json` prints. Keys after `reason` come only if they apply."""
+        """The object that `predict --json` prints. The last keys come only if they apply."""
         more = {
             "overridden": self.overridden,
             "picture": self.picture,
@@ -109,6 +124,7 @@ class Prediction:
             "threshold": self.threshold,
             "peak": self.peak and list(self.peak),
             "reason": self.reason,
+            **self.measurements,
         } | {key: value for key, value in more.items() if value}
 
 
@@ -123,6 +139,17 @@ def table_cells(prediction: Prediction, classes: Sequence[str]) -> list[object]:
     probabilities = [(prediction.probabilities or {}).get(name) for name in classes]
     call = [prediction.status, prediction.label, prediction.threshold]
     return [*call, *probabilities, *(prediction.peak or (None, None)), prediction.reason]
+
+
+def measurement_cells(prediction: Prediction) -> list[object]:
+    """The cells under `measurement_columns`."""
+    cells = []
+    for column in measurement_columns():
+        value: Any = prediction.measurements
+        for key in column.split():
+            value = value and value.get(key)
+        cells.append(value)
+    return cells
 
 
 def percent(probability: float, decimals: int = 0) -> str:

@@ -18,15 +18,14 @@ from pneumokit.datasets.summary import skipped_lines
 from pneumokit.datasets.survey import survey
 from pneumokit.errors import MissingWeightsError, UsageError, needs_extra
 from pneumokit.evaluation.comparison import Entry, write_comparison
-from pneumokit.outputs import write_json
 from pneumokit.progress import log
 from pneumokit.training.recipe import Recipe
 from pneumokit.training.recipe_files import load_recipe, recipe_names
+from pneumokit.writing import write_json
 
 with needs_extra("train"):
-    from pneumokit.training import team
-    from pneumokit.training.films.folds import plan_folds
-    from pneumokit.training.films.protocol import PROTOCOL_KEYS, films_in_play, kept_together
+    from pneumokit.training.preparing.folds import plan_folds
+    from pneumokit.training.preparing.splitting import PROTOCOL_KEYS, before_split, kept_together
     from pneumokit.training.run_folder import check_unused, locked
     from pneumokit.training.train import train
 
@@ -46,14 +45,26 @@ def compare(
     columns: Mapping[str, str] | None = None,
     positive: str | None = None,
 ) -> dict[str, Any]:
-    """Write `metrics.json`, `table.csv` and `report.html` to `out`, and return the first.
+    """Train recipes on the same splits, and write `metrics.json`, `table.csv` and `report.html`.
 
-    A recipe may be a pattern such as `mish-*`. The first recipe's way of splitting serves for all.
     Called again on the same folder it goes on where it stopped, and takes more recipes or seeds.
+    The arguments that are not listed are those of `train`.
+
+    Args:
+        recipes: Names, files or patterns such as `mish-*`. The first one's splits serve for all.
+        seeds: How many seeds to train each recipe from.
+        folds: Cross-validate by patient, in this many folds.
+        leave_out: A column, such as `site`, each of whose values is the test split in turn.
+
+    Returns:
+        The content of `metrics.json`.
+
+    Example:
+        >>> metrics = pneumokit.compare("labelled", "out", recipes=["default"], folds=2)
     """
     if seeds < 1 or (folds is not None and leave_out is not None):
         raise UsageError("Give at least one seed, and either --folds or --leave-out, not both.")
-    if team.launched_size() > 1:
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise UsageError("compare runs in one process. Start it without torchrun.")
     folder, sources = Path(out), _named_recipes(recipes)
     loaded = {name: load_recipe(source, settings) for name, source in sources.items()}
@@ -72,7 +83,7 @@ def compare(
     with locked(folder):
         if "tables" not in stored:
             write_json(folder / "comparison.json", plan)
-            films = survey(films_in_play(collection.cases, first, folder / "copies"))
+            films = survey(before_split(collection.cases, first, folder / "copies"))
             groups = kept_together(films.cases, copy_groups(films.fingerprints), first)
             tables = plan_folds(films.cases, groups, first, folds=folds, leave_out=leave_out)
             for fold, cases in tables.items():

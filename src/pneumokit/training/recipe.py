@@ -1,85 +1,82 @@
 """A recipe: every setting of a training run."""
 
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal
 
-from pneumokit.errors import UsageError
+from pydantic import AfterValidator, ConfigDict, Field
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Dropout = Annotated[float, Field(ge=0, le=0.95)]
+Epochs = Annotated[int, Field(ge=1, le=10_000)]
+EpochsOrNone = Annotated[int, Field(ge=0, le=10_000)]
+LearningRate = Annotated[float, Field(ge=1e-8, le=10)]
+Factor = Annotated[float, Field(ge=0, le=10)]
+Weight = Annotated[float, Field(ge=0, le=100)]
+Seed = Annotated[int, Field(ge=0, le=2**31)]
+_Zoom = Annotated[float, Field(ge=0.2, le=5)]
 
 
-def _within(least: float, most: float) -> Any:
-    return field(metadata={"range": (least, most)})
+def _least_first(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] > ends[1]:
+        raise ValueError("give the least first")
+    return ends
 
 
-class _Checked:
-    def __post_init__(self) -> None:
-        for setting in fields(self):  # type: ignore[arg-type]
-            if "range" in setting.metadata:
-                least, most = setting.metadata["range"]
-                value = getattr(self, setting.name)
-                numbers = value if isinstance(value, tuple) else (value,)
-                if not all(least <= number <= most for number in numbers):
-                    raise UsageError(f"{setting.name} is {value}; it must be {least} to {most}.")
+class _Table:
+    __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
 @dataclass(frozen=True)
-class Augment(_Checked):
+class Augment(_Table):
     """The strength of each random change. `recipes/default.toml` gives the units."""
 
-    rotate: float = _within(0, 180)
-    zoom: tuple[float, float] = _within(0.2, 5)
-    stretch: float = _within(0, 1)
-    shift: float = _within(0, 0.5)
-    flip: float = _within(0, 1)
-    gamma: float = _within(0, 2)
-    local_contrast: float = _within(0, 5)
-    sharpness: float = _within(0, 5)
-    noise: float = _within(0, 1)
-    compression: float = _within(0, 1)
-    text: float = _within(0, 1)
-    graft: float = _within(0, 1)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.zoom[0] > self.zoom[1]:
-            raise UsageError(f"augment.zoom is {list(self.zoom)}; give the least first.")
+    rotate: Annotated[float, Field(ge=0, le=180)]
+    zoom: Annotated[tuple[_Zoom, _Zoom], AfterValidator(_least_first)]
+    stretch: Share
+    shift: Annotated[float, Field(ge=0, le=0.5)]
+    flip: Share
+    gamma: Annotated[float, Field(ge=0, le=2)]
+    local_contrast: Annotated[float, Field(ge=0, le=5)]
+    sharpness: Annotated[float, Field(ge=0, le=5)]
+    noise: Share
+    compression: Share
+    text: Share
+    graft: Share
 
 
 @dataclass(frozen=True)
-class Cascade(_Checked):
+class Cascade(_Table):
     """The cascade forest that takes the place of the network's own output, given any `layers`."""
 
-    layers: int = _within(0, 20)
-    trees: int = _within(1, 2000)
-    leaves: int = _within(2, 4096)
-    windows: tuple[int, ...] = _within(1, 4)
+    layers: Annotated[int, Field(ge=0, le=20)]
+    trees: Annotated[int, Field(ge=1, le=2000)]
+    leaves: Annotated[int, Field(ge=2, le=4096)]
+    windows: tuple[Annotated[int, Field(ge=1, le=4)], ...]
 
 
 @dataclass(frozen=True)
-class Pseudo(_Checked):
+class Pseudo(_Table):
     """How unlabelled films are learned from."""
 
-    rounds: int = _within(0, 100)
-    epochs: int = _within(1, 10_000)
-    rate: float = _within(0.001, 10)
-    threshold: float = _within(0.5, 1)
+    rounds: Annotated[int, Field(ge=0, le=100)]
+    epochs: Epochs
+    rate: Annotated[float, Field(ge=0.001, le=10)]
+    threshold: Annotated[float, Field(ge=0.5, le=1)]
 
 
 @dataclass(frozen=True)
-class Teacher(_Checked):
-    """A larger network that is trained first, given a `backbone`, and then imitated."""
+class Teacher(_Table):
+    """A larger network that is trained first, given a `backbone`, and then distilled."""
 
     backbone: str
-    epochs: int = _within(1, 10_000)
-    learning_rate: float = _within(1e-8, 10)
-    backbone_rate: float = _within(0, 10)
-    share: float = _within(0, 1)
-
-
-TABLES = {"augment": Augment, "cascade": Cascade, "pseudo": Pseudo, "teacher": Teacher}
+    epochs: Epochs
+    learning_rate: LearningRate
+    backbone_rate: Factor
+    share: Share
 
 
 @dataclass(frozen=True)
-class Recipe(_Checked):
+class Recipe(_Table):
     """`recipes/default.toml` explains each setting and gives its default."""
 
     description: str
@@ -121,34 +118,34 @@ class Recipe(_Checked):
     cascade: Cascade
     pseudo: Pseudo
     teacher: Teacher
-    image_size: int = _within(32, 1024)
-    epochs: int = _within(1, 10_000)
-    batch_size: int = _within(2, 4096)
-    learning_rate: float = _within(1e-8, 10)
-    weight_decay: float = _within(0, 10)
-    class_balance: float = _within(0, 1)
-    dropout: float = _within(0, 0.95)
-    drop_path: float = _within(0, 0.95)
-    label_smoothing: float = _within(0, 0.5)
-    lesion_weight: float = _within(0, 100)
-    lesion_vote: float = _within(0, 0.9)
-    averaging: float = _within(0, 1)
-    sensitivity: float = _within(0.01, 1)
-    validation_share: float = _within(0.01, 0.5)
-    test_share: float = _within(0, 0.4)
-    seed: int = _within(0, 2**31)
-    split_seed: int = _within(0, 2**31)
-    dense: tuple[int, ...] = _within(1, 16_384)
-    feature_dropout: float = _within(0, 0.95)
-    freeze: float = _within(0, 1)
-    frozen_epochs: int = _within(0, 10_000)
-    backbone_rate: float = _within(0, 10)
-    clahe: float = _within(0, 256)
-    ipef_base: float = _within(0, 100)
-    ipef_bias: float = _within(0, 1)
-    decay: float = _within(0, 1)
-    decay_epochs: int = _within(1, 10_000)
-    least_rate: float = _within(0, 10)
-    patience: int = _within(0, 10_000)
-    snapshots: int = _within(0, 10_000)
-    paper_accuracy: float = _within(0, 1)
+    image_size: Annotated[int, Field(ge=32, le=1024)]
+    epochs: Epochs
+    batch_size: Annotated[int, Field(ge=2, le=4096)]
+    learning_rate: LearningRate
+    weight_decay: Factor
+    class_balance: Share
+    dropout: Dropout
+    drop_path: Dropout
+    label_smoothing: Annotated[float, Field(ge=0, le=0.5)]
+    lesion_weight: Weight
+    lesion_vote: Annotated[float, Field(ge=0, le=0.9)]
+    averaging: Share
+    sensitivity: Annotated[float, Field(ge=0.01, le=1)]
+    validation_share: Annotated[float, Field(ge=0.01, le=0.5)]
+    test_share: Annotated[float, Field(ge=0, le=0.4)]
+    seed: Seed
+    split_seed: Seed
+    dense: tuple[Annotated[int, Field(ge=1, le=16_384)], ...]
+    feature_dropout: Dropout
+    freeze: Share
+    frozen_epochs: EpochsOrNone
+    backbone_rate: Factor
+    clahe: Annotated[float, Field(ge=0, le=256)]
+    ipef_base: Weight
+    ipef_bias: Share
+    decay: Share
+    decay_epochs: Epochs
+    least_rate: Factor
+    patience: EpochsOrNone
+    snapshots: EpochsOrNone
+    paper_accuracy: Share

@@ -3,12 +3,15 @@
 import os
 import tomllib
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
+from pydantic import TypeAdapter, ValidationError
+
 from pneumokit.errors import UsageError, suggestion
-from pneumokit.training.recipe import TABLES, Recipe
+from pneumokit.training.recipe import Recipe
+from pneumokit.writing import replacing
 
 _FOLDER = Path(__file__).parent / "recipes"
 
@@ -29,15 +32,20 @@ def recipe_path(recipe: str | os.PathLike[str]) -> Path:
     return Path(recipe)
 
 
+def stated_settings(path: Path) -> dict[str, Any]:
+    """The settings that a file itself states, under dotted keys."""
+    try:
+        return _flat(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"The recipe {path} is not valid TOML in UTF-8: {error}") from error
+
+
 def read_settings(recipe: str | os.PathLike[str], _seen: tuple[Path, ...] = ()) -> dict[str, Any]:
     """A recipe's settings over those of its `base`, under dotted keys such as `augment.zoom`."""
     path = recipe_path(recipe).resolve()
     if path in _seen:
         raise UsageError(f"The recipe {path} is its own base.")
-    try:
-        own = _flat(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"The recipe {path} is not valid TOML in UTF-8: {error}") from error
+    own = stated_settings(path)
     if path == recipe_path("default").resolve():
         return own
     base = str(own.pop("base", "default"))
@@ -49,25 +57,21 @@ def read_settings(recipe: str | os.PathLike[str], _seen: tuple[Path, ...] = ()) 
 
 def load_recipe(recipe: str | os.PathLike[str], changes: Mapping[str, Any] | None = None) -> Recipe:
     """A checked recipe. Numbers and truth values may be given as text."""
-    from pydantic import TypeAdapter, ValidationError
-
     settings = read_settings(recipe) | _flat(changes or {})
-    known = [field.name for field in fields(Recipe) if field.name not in TABLES]
-    known += [f"{table}.{field.name}" for table, kind in TABLES.items() for field in fields(kind)]
-    nested: dict[str, Any] = {table: {} for table in TABLES}
+    tables: dict[str, dict[str, Any]] = {"": {}}
     for key, value in settings.items():
-        if key not in known:
-            raise UsageError(f"A recipe has no setting {key!r}. {suggestion(key, known)}")
         table, _, name = key.rpartition(".")
-        (nested[table] if table else nested)[name] = value
+        tables.setdefault(table, {})[name] = value
+    top = tables.pop("")
     try:
-        return TypeAdapter(Recipe).validate_python(nested)
+        return TypeAdapter(Recipe).validate_python(tables | top)
     except ValidationError as error:
         fault = error.errors()[0]
-        if cause := fault.get("ctx", {}).get("error"):
-            raise UsageError(str(cause)) from error
-        key = ".".join(map(str, fault["loc"]))
-        advice = f"{fault['msg']}."
+        key, advice = ".".join(part for part in fault["loc"] if isinstance(part, str)), fault["msg"]
+        if fault["type"] == "unexpected_keyword_argument":
+            key = next(one for one in settings if one == key or one.startswith(f"{key}."))
+            known = suggestion(key, read_settings("default"))
+            raise UsageError(f"A recipe has no setting {key!r}. {known}") from error
         if fault["type"] == "literal_error":
             advice = suggestion(str(fault["input"]), get_args(get_type_hints(Recipe)[key]))
         raise UsageError(f"{key} is {fault['input']!r}. {advice}") from error
@@ -92,10 +96,12 @@ def flat_settings(recipe: Recipe) -> dict[str, Any]:
     return _flat(asdict(recipe))
 
 
-def differences(first: Recipe, second: Recipe) -> list[str]:
-    """The keys whose values differ."""
-    ours, theirs = flat_settings(first), flat_settings(second)
-    return [key for key in ours if ours[key] != theirs[key]]
+def write_recipe(path: Path, recipe: Recipe) -> None:
+    """Write every setting, as a file that `load_recipe` reads."""
+    import tomli_w
+
+    with replacing(path) as draft:
+        draft.write_text(tomli_w.dumps(asdict(recipe)), encoding="utf-8")
 
 
 def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,56 +1,58 @@
 """The folder that a training run owns."""
 
-import json
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-import tomli_w
 from filelock import FileLock, Timeout
+from pydantic import TypeAdapter, ValidationError
 
+from pneumokit.datasets.cases import Skipped
+from pneumokit.datasets.checks.issues import Issue
 from pneumokit.errors import UsageError
-from pneumokit.outputs import make_private_folder, replacing, write_json
-from pneumokit.training import team
+from pneumokit.inference.card import BEFORE_FORMAT_2
+from pneumokit.training.fitting.schedule import History
 from pneumokit.training.recipe import Recipe
+from pneumokit.training.recipe_files import load_recipe, write_recipe
+from pneumokit.writing import make_private_folder, write_json
 
-FORMAT_VERSION = 2
-_LOCK = ".lock"
-# Format 1's recipes lack these settings, and ran as if they had these values.
-_BEFORE_FORMAT_2 = {
-    "modality": "X-ray",
-    "class_balance": 1,
-    "balance_by": (),
-    "lesion_vote": 0,
-    "augment.graft": 0,
-    "pseudo.rounds": 0,
-}
+FORMAT_VERSION = 3
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """`run.json`: how far a run is. It has digests once its films are prepared.
+
+    `masks` has the shape of each output's targets in the cache; format 2 had only the boxes'.
+    """
+
+    format_version: int = FORMAT_VERSION
+    run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    finished: bool = False
+    data_digest: str = ""
+    pool_digest: str = ""
+    files_digest: str = ""
+    masks: dict[str, tuple[int, ...]] = field(default_factory=lambda: {"lesions": (1, 56, 56)})
+    skipped: list[Skipped] = field(default_factory=list)
+    findings: list[Issue] = field(default_factory=list)
+    pool_left_out: dict[str, int] | None = None
+    history: History = ()
+    kept_epoch: int = 0
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    """`docs/training.md` lists the files. `record` is `run.json`, which says how far the run is."""
+    """`docs/training.md` lists the files. Each network that is fitted has one such folder."""
 
     path: Path
-    record: dict[str, Any]
 
     @property
     def model(self) -> Path:
         """The exported model."""
         return self.path / "model.onnx"
-
-    @property
-    def recipe(self) -> Path:
-        """The resolved recipe."""
-        return self.path / "recipe.toml"
-
-    @property
-    def implied_settings(self) -> dict[str, Any]:
-        """What the run's recipe file is too old to state, and today's defaults must not fill in."""
-        return dict(_BEFORE_FORMAT_2) if self.record.get("format_version") == 1 else {}
 
     @property
     def work(self) -> Path:
@@ -71,62 +73,63 @@ class RunFolder:
         """Where an earlier epoch's weights go."""
         return self.path / "epochs" / f"{epoch}.safetensors"
 
-    def snapshots(self) -> dict[int, Path]:
-        """The other epochs that were saved, in order."""
-        epochs = [epoch["epoch"] for epoch in self.record["history"]]
-        paths = {e: self.snapshot(e) for e in epochs if e != self.record["kept_epoch"]}
-        return {epoch: path for epoch, path in paths.items() if path.exists()}
-
     def encoders(self, modalities: Sequence[str]) -> "dict[str, RunFolder]":
         """The folder in which each modality's network is trained: if there is one, this one."""
         if len(modalities) == 1:
             return {modalities[0]: self}
-        records = {
-            modality: self.path / "encoders" / modality / "run.json" for modality in modalities
-        }
-        return {
-            modality: RunFolder(path.parent, json.loads(path.read_text()) if path.exists() else {})
-            for modality, path in records.items()
-        }
+        return {modality: RunFolder(self.path / "encoders" / modality) for modality in modalities}
+
+    def record(self) -> RunRecord:
+        """What `run.json` says, or a new record where there is none."""
+        path = self.path / "run.json"
+        if not path.is_file():
+            return RunRecord()
+        try:
+            record = TypeAdapter(RunRecord).validate_json(path.read_bytes())
+        except ValidationError as error:
+            raise UsageError(f"{path} is damaged, or is from a newer release.") from error
+        if record.format_version > FORMAT_VERSION:
+            raise UsageError(f"{self.path} is from a newer release. Upgrade pneumokit.")
+        return record
+
+    def save(self, record: RunRecord) -> None:
+        """Write `run.json`."""
+        write_json(self.path / "run.json", asdict(record))
+
+    def recipe(self) -> Recipe:
+        """The recipe that the run began with."""
+        implied = BEFORE_FORMAT_2 if self.record().format_version == 1 else {}
+        return load_recipe(self.path / "recipe.toml", implied)
 
     def start(self, recipe: Recipe) -> None:
         """Claim the folder for a run of `recipe`."""
-        self.update(format_version=FORMAT_VERSION, run_id=uuid.uuid4().hex, finished=False)
-        with replacing(self.recipe) as draft:
-            draft.write_text(tomli_w.dumps(asdict(recipe)), encoding="utf-8")
+        self.path.mkdir(parents=True, exist_ok=True)
+        self.save(RunRecord())
+        write_recipe(self.path / "recipe.toml", recipe)
         make_private_folder(self.work)
-
-    def update(self, **entries: Any) -> None:
-        """Add to the record."""
-        self.record.update(entries)
-        if team.leads():
-            write_json(self.path / "run.json", self.record)
 
     def finish(self) -> None:
         """Mark the run finished. Nothing in the folder is written again."""
-        self.update(finished=True)
+        self.save(replace(self.record(), finished=True))
         for work in (self.work, *self.path.glob("encoders/*/work")):
             shutil.rmtree(work)
 
-
-def read_run_folder(path: Path, *, resume: bool) -> RunFolder:
-    """What is at `path`: nothing yet or, with `resume`, a run."""
-    if not (path / "run.json").is_file():
-        check_unused(path)
-        return RunFolder(path, {})
-    try:
-        record = json.loads((path / "run.json").read_text())
-        version, finished = record["format_version"], record["finished"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise UsageError(f"{path / 'run.json'} is damaged. Choose a new --out folder.") from error
-    if version > FORMAT_VERSION:
-        raise UsageError(f"{path} is from a newer release. Upgrade pneumokit.")
-    if finished and not resume:
-        raise UsageError(f"{path} holds a finished run. Choose a new --out folder.")
-    # A run that stopped before its films were prepared has nothing to lose.
-    if "data_digest" in record and not resume:
-        raise UsageError(f"{path} holds an unfinished run. Add --resume, or choose a new folder.")
-    return RunFolder(path, record if "data_digest" in record else {})
+    def check_usable(self, *, resume: bool) -> None:
+        """Refuse a folder that holds anything but, with `resume`, a run that can go on."""
+        record = self.record()
+        if not (self.path / "run.json").is_file():
+            check_unused(self.path)
+        elif record.finished and not resume:
+            raise UsageError(f"{self.path} holds a finished run. Choose a new --out folder.")
+        elif record.data_digest and not record.finished and record.format_version == 1:
+            raise UsageError(
+                f"{self.path} holds a run that release 0.1.0 did not finish. Finish it with "
+                "release 0.2.0, or train again in a new --out folder."
+            )
+        elif record.data_digest and not resume:  # Before that, a run has nothing to lose.
+            raise UsageError(
+                f"{self.path} holds an unfinished run. Add --resume, or choose a new folder."
+            )
 
 
 def check_unused(path: Path) -> None:
@@ -139,7 +142,7 @@ def check_unused(path: Path) -> None:
 def locked(path: Path) -> Iterator[None]:
     """Keep other processes from training in `path`. A kill releases the lock."""
     path.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path / _LOCK, timeout=0)
+    lock = FileLock(path / ".lock", timeout=0)
     try:
         lock.acquire()
     except Timeout as error:

@@ -12,7 +12,7 @@ from optuna.distributions import (
 
 from pneumokit.datasets.reading.loading import AnyPath
 from pneumokit.errors import UsageError
-from pneumokit.training.films.protocol import PROTOCOL_KEYS
+from pneumokit.training.preparing.splitting import PROTOCOL_KEYS
 from pneumokit.training.recipe_files import flat_settings, load_recipe
 
 DEFAULT_SEARCH = {"learning_rate": "1e-4:3e-3", "dropout": "0:0.5", "batch_size": "16,32,64"}

@@ -1,36 +1,37 @@
-"""A whole training run: data in, run folder out."""
+"""A whole training run, as stages: prepare, fit, self-train, export, cascade, evaluate."""
 
 import json
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from copy import deepcopy
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pneumokit.datasets.cases import SPLITS, Case, Collection
-from pneumokit.datasets.labels import choose_classes, has_negative_class
+from pneumokit.datasets.cases import Collection
+from pneumokit.datasets.labels import choose_classes
 from pneumokit.datasets.reading.loading import AnyPath, Data, load_cases, load_unlabelled
 from pneumokit.errors import UsageError, needs_extra
+from pneumokit.evaluation.provenance import command_line
 from pneumokit.progress import log
 from pneumokit.training.recipe import Recipe
-from pneumokit.training.recipe_files import differences, load_recipe
+from pneumokit.training.recipe_files import flat_settings, load_recipe, stated_settings
 
 with needs_extra("train"):
     import torch
 
-    from pneumokit.training import team
-    from pneumokit.training.exporting.results import write_models
-    from pneumokit.training.films.preparation import prepare_films
-    from pneumokit.training.films.prepared import POOL, Prepared
-    from pneumokit.training.fitting.device import choose_device, keeping_freed_memory
-    from pneumokit.training.fitting.loop import fit
-    from pneumokit.training.fitting.pseudo_labels import self_train
-    from pneumokit.training.fitting.starting import starting_network
-    from pneumokit.training.fitting.teaching import new_teacher, trained_teacher
-    from pneumokit.training.networks.network import Network
-    from pneumokit.training.run_folder import RunFolder, locked, read_run_folder
-    from pneumokit.training.run_report import write_figures
+    from pneumokit.training.cascade.stage import fit_cascade
+    from pneumokit.training.encoders import Untrained, fit_encoder
+    from pneumokit.training.exporting.cards import Exported, write_model
+    from pneumokit.training.exporting.export import export_encoder
+    from pneumokit.training.exporting.graphs import join
+    from pneumokit.training.fitting.device import choose_device
+    from pneumokit.training.fitting.distributed import process_group
+    from pneumokit.training.fitting.loop import check_batch_size
+    from pneumokit.training.preparing.prepare import prepare
+    from pneumokit.training.preparing.prepared import Prepared
+    from pneumokit.training.run_folder import RunFolder, locked
+    from pneumokit.training.run_report import evaluate_run
+    from pneumokit.training.self_training.rounds import SelfTrained, self_train
+    from pneumokit.training.self_training.tables import report_pool
 
 
 @dataclass(frozen=True)
@@ -56,112 +57,122 @@ def train(
     columns: Mapping[str, str] | None = None,
     positive: str | None = None,
 ) -> Run:
-    """Train on folders or tables, and write the model, its figures and its report to `out`.
+    """Train a model, and write it with its metrics and its report.
 
-    `recipe` is a name or a TOML file, and `settings` changes its keys. With `resume`, a run that
-    was stopped goes on under its own recipe. `unlabelled` films, and a table's rows with a blank
-    label, are learned from by pseudo-labels.
+    Args:
+        data: Folders of class folders, or label tables.
+        out: A new folder for the run.
+        recipe: A recipe's name or TOML file; by default `default`.
+        settings: Changes to the recipe, under keys such as `epochs` or `augment.rotate`.
+        resume: Go on with a stopped run, under the recipe that it began with.
+        unlabelled: Films to learn from by pseudo-labels, beside a table's rows with a blank label.
+        label_map: New names for labels. An empty name leaves those films out.
+        columns: A table's column for a role, such as `{"label": "Diagnosis"}`.
+        positive: The finding to detect, against all other labels.
+
+    Example:
+        >>> run = pneumokit.train("labelled", "runs/mine", settings={"epochs": 20})
+        >>> model = pneumokit.load_model(run.model)
     """
-    run = read_run_folder(Path(out), resume=resume)
-    chosen = _settled_recipe(
-        run, recipe or (run.recipe if resume and run.recipe.is_file() else "default"), settings
-    )
-    if run.record.get("finished"):
-        log.info("The run in %s is already finished.", run.path)
-        return _result(run)
-    collection = load_cases(data, label_map=label_map, columns=columns, positive=positive)
-    if unlabelled:
-        if not chosen.pseudo.rounds:
-            raise UsageError("--unlabelled does nothing with pseudo.rounds=0.")
-        pool = collection.unlabelled + load_unlabelled(unlabelled, columns)
-        collection = replace(collection, unlabelled=pool)
+    run = RunFolder(Path(out))
+    with process_group() as rank_zero:
+        if rank_zero:
+            run.check_usable(resume=resume)
+            chosen = _settled_recipe(run, recipe, settings or {}, resume=resume)
+            if run.record().finished:
+                log.info("The run in %s is already finished.", run.path)
+            else:
+                collection = load_cases(
+                    data, label_map=label_map, columns=columns, positive=positive
+                )
+                if unlabelled and not chosen.pseudo.rounds:
+                    raise UsageError("--unlabelled does nothing with pseudo.rounds=0.")
+                collection.unlabelled.extend(load_unlabelled(unlabelled or [], columns))
+                options = {
+                    "--recipe": "recipe.toml",
+                    "--map": label_map,
+                    "--column": columns,
+                    "--positive": positive,
+                }
+                command = command_line("train", data, options | {"--out": run.path.absolute().name})
+                _run_stages(collection, positive, chosen, run, command)
+    metrics = json.loads((run.path / "metrics.json").read_text())
+    unreadable = sum(item.failed for item in run.record().skipped)
+    return Run(run.path, run.model, run.path / "report.html", metrics, unreadable)
+
+
+def _run_stages(
+    collection: Collection, positive: str | None, recipe: Recipe, run: RunFolder, command: str
+) -> None:
     classes = choose_classes(collection.cases, positive)
-    device = choose_device(chosen.device)
-    if chosen.batch_size % (processes := team.launched_size()) or chosen.batch_size < 2 * processes:
-        raise UsageError(
-            f"{processes} processes share each batch, so batch_size must be a multiple of "
-            f"{processes}, and at least {2 * processes}."
-        )
+    device = choose_device(recipe.device)
+    check_batch_size(recipe)
     # Forked, so that the caller's random numbers go on as if we had not run.
-    with torch.random.fork_rng([device] if device.type == "cuda" else []), team.joined(device):
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
         # Before the films are read, so that weights which cannot be had stop the run at once.
-        fetch = not run.checkpoint.exists()
-        network = new_network(chosen, classes, collection.cases, fetch=fetch)
-        if chosen.teacher.backbone and not run.record:
-            new_teacher(network, chosen, len(classes), fetch=True)
-        team.wait()
-        with locked(run.path) if team.leads() else nullcontext():
-            run, prepared = _prepared(run.path, collection, classes, chosen, resume=resume)
-            if network.lesions is not None and len(prepared.modalities) > 1:
-                network = new_network(chosen, classes, (), fetch=fetch)  # One kind of map for both.
-            _fit_encoders(network, chosen, prepared, run)
-            if team.leads():
-                models, story = write_models(network.cpu(), chosen, prepared, run)
-                write_figures(chosen, prepared, run, models, story)
-                run.finish()
-        team.wait()
-    return _result(run)
+        untrained = Untrained.from_recipe(recipe, classes, download=not run.checkpoint.exists())
+        with locked(run.path):
+            if run.record().finished:
+                raise UsageError(f"Another process has just finished the run in {run.path}.")
+            prepared = prepare(collection, classes, recipe, run)
+            encoders = {}
+            for modality, folder in run.encoders(prepared.modalities).items():
+                fitted = fit_encoder(untrained, prepared, modality, folder)
+                encoders[modality] = self_train(fitted, recipe, prepared, modality, folder)
+            models, entries = _write_models(encoders, recipe, prepared, run)
+            evaluate_run(models, entries, recipe, prepared, run, command)
+            run.finish()
 
 
-def new_network(
-    recipe: Recipe, classes: Sequence[str], cases: Sequence[Case], *, fetch: bool = True
-) -> Network:
-    """A recipe's network on its device, with a lesion map if any of `cases` can teach one."""
-    # A lesion map's heat is scaled by the chance of not being normal, so it needs a normal class.
-    lesion_map = (
-        recipe.lesion_weight > 0
-        and has_negative_class(classes)
-        and any(c.boxes and c.split in ("", "train") and c.label != classes[0] for c in cases)
-    )
-    return starting_network(recipe, len(classes), lesion_map=lesion_map, fetch=fetch)
+def _write_models(
+    encoders: Mapping[str, SelfTrained], recipe: Recipe, prepared: Prepared, run: RunFolder
+) -> tuple[list[Path], dict[str, Any]]:
+    """The model's file, then its ablations'; and what the stages add to `metrics.json`."""
+    log.info("Exporting and calibrating.")
+    with_grid = recipe.cascade.layers > 0
+    graphs = {
+        m: export_encoder(e.final, prepared, m, with_grid=with_grid) for m, e in encoders.items()
+    }
+    cascaded = fit_cascade(graphs, recipe, prepared, with_pool=True)
+    guessed = {key for one in encoders.values() for key in one.labels}
+    models = [Exported(run.model.name, cascaded.graph, recipe, len(guessed | {*cascaded.labelled}))]
+    if recipe.cascade.layers:
+        plain = replace(recipe, cascade=replace(recipe.cascade, layers=0))
+        models.append(Exported("plain-head.onnx", join(list(graphs.values())), plain, len(guessed)))
+    if models[0].model_labelled:
+        for modality, one in encoders.items():
+            if one.labels:
+                graphs[modality] = export_encoder(
+                    one.supervised, prepared, modality, with_grid=with_grid
+                )
+        graph = fit_cascade(graphs, recipe, prepared, with_pool=False).graph
+        models.append(Exported("without-pseudo-labels.onnx", graph, recipe))
+
+    first = encoders[prepared.modalities[0]].final
+    paths = [write_model(model, first, prepared, run) for model in models]
+    run.save(replace(run.record(), history=first.history))
+    entries = {"history": first.history, **cascaded.report}
+    if len(encoders) > 1:
+        entries["encoders"] = {m: {"history": one.final.history} for m, one in encoders.items()}
+    return paths, entries | report_pool(prepared, encoders.values(), cascaded.labelled, run)
 
 
-def _prepared(
-    path: Path, collection: Collection, classes: tuple[str, ...], recipe: Recipe, *, resume: bool
-) -> tuple[RunFolder, Prepared]:
-    """The leader prepares the films, and any others then open its cache."""
-    if not team.leads():
-        team.wait()
-        if not (path / "run.json").exists():
-            raise UsageError(f"Every machine must see the same {path}. Put it on shared storage.")
-    run = read_run_folder(path, resume=resume or not team.leads())
-    if not run.record:
-        run.start(recipe)
-    prepared = prepare_films(collection, classes, recipe, run)
-    if team.leads():
-        team.wait()
-    return run, prepared
-
-
-def _fit_encoders(network: Network, recipe: Recipe, prepared: Prepared, run: RunFolder) -> None:
-    parts, device = run.encoders(prepared.modalities), network.classifier.weight.device
-    for modality, part in parts.items():
-        log.info("Training %s for %s on %s.", recipe.backbone, modality, device)
-        own = deepcopy(network)
-        training, validation = (prepared.examples(prepared.keys(s, modality)) for s in SPLITS[:2])
-        with keeping_freed_memory():
-            teacher = trained_teacher(own, recipe, training, validation, part)
-            fit(own, recipe, training, validation, part, teacher=teacher)
-            del teacher  # It is large, and the rounds do without it.
-            if prepared.keys(POOL, modality):
-                self_train(own, recipe, prepared, modality, part)
-    run.update(history=parts[prepared.modalities[0]].record["history"])
-
-
-def _settled_recipe(run: RunFolder, recipe: AnyPath, settings: Mapping[str, Any] | None) -> Recipe:
-    asked = load_recipe(recipe, {**run.implied_settings, **(settings or {})})
-    if not run.record:
+def _settled_recipe(
+    run: RunFolder, recipe: AnyPath | None, settings: Mapping[str, Any], *, resume: bool
+) -> Recipe:
+    """The recipe that was asked for, which must be that of a run that has begun."""
+    own = run.path / "recipe.toml"
+    asked = load_recipe(recipe or (own if resume and own.is_file() else "default"), settings)
+    if not run.record().data_digest:
         return asked
-    begun = load_recipe(run.recipe, run.implied_settings)
-    if changed := [key for key in differences(asked, begun) if key != "device"]:
+    stated, wanted = stated_settings(own), flat_settings(asked)
+    if changed := [
+        k
+        for k, v in flat_settings(run.recipe()).items()
+        if k in stated and k != "device" and v != wanted[k]
+    ]:
         raise UsageError(
             f"The run in {run.path} began with another {', '.join(changed)}. Resume it without "
             "--recipe and --set, or choose a new --out folder."
         )
-    return asked
-
-
-def _result(run: RunFolder) -> Run:
-    metrics = json.loads((run.path / "metrics.json").read_text())
-    unreadable = sum(item["fault"] == "unreadable" for item in run.record["skipped"])
-    return Run(run.path, run.model, run.path / "report.html", metrics, unreadable)
+    return replace(run.recipe(), device=asked.device)

@@ -4,42 +4,35 @@ import json
 import shutil
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pneumokit.datasets.cases import SPLITS
 from pneumokit.datasets.labels import choose_classes
 from pneumokit.datasets.reading.loading import AnyPath, Data, load_cases
 from pneumokit.errors import DivergedError, PneumokitError, UsageError, needs_extra
-from pneumokit.inference.model_file import Logits
-from pneumokit.outputs import TableWriter, replacing, write_json
+from pneumokit.inference.outputs.kind import Values
 from pneumokit.progress import log
 from pneumokit.training.recipe import Recipe
-from pneumokit.training.recipe_files import flat_settings, load_recipe
+from pneumokit.training.recipe_files import flat_settings, load_recipe, write_recipe
+from pneumokit.writing import TableWriter, write_json
 
 with needs_extra("train"):
     import optuna
-    import tomli_w
     import torch
     from filelock import FileLock, Timeout
     from optuna.storages import JournalStorage
     from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
     from optuna.trial import TrialState
-    from safetensors.torch import load_file
 
-    from pneumokit.training.films.preparation import prepare_films
-    from pneumokit.training.films.prepared import Prepared
-    from pneumokit.training.fitting.device import keeping_freed_memory
-    from pneumokit.training.fitting.judging import calibrated_figures
-    from pneumokit.training.fitting.loop import fit
-    from pneumokit.training.fitting.passes import network_logits
-    from pneumokit.training.fitting.teaching import trained_teacher
-    from pneumokit.training.run_folder import RunFolder, check_unused, read_run_folder
+    from pneumokit.training.encoders import Untrained, fit_encoder
+    from pneumokit.training.fitting.validation import calibrated_metrics, network_logits
+    from pneumokit.training.preparing.prepare import prepare
+    from pneumokit.training.preparing.prepared import Prepared
+    from pneumokit.training.run_folder import RunFolder, check_unused
     from pneumokit.training.search_space import DEFAULT_SEARCH, search_space
-    from pneumokit.training.train import new_network
 
 FORMAT_VERSION = 1
 
@@ -65,10 +58,19 @@ def tune(
     columns: Mapping[str, str] | None = None,
     positive: str | None = None,
 ) -> Tuning:
-    """Run trials until `out` holds that many, and write `best.toml` and `trials.csv` there.
+    """Search a recipe's settings by validation loss, and write `best.toml` and `trials.csv`.
 
-    `search` maps a key to `LOW:HIGH` or `A,B,C`. Call it again to resume, or at the same time in
-    other processes to share the work. Test films are never scored.
+    Call it again to resume, or at the same time in other processes to share the work. Test films
+    are never scored. The arguments that are not listed are those of `train`.
+
+    Args:
+        out: The study's folder.
+        search: `LOW:HIGH` or `A,B,C` for each key; by default those of `DEFAULT_SEARCH`.
+        trials: How many the study should hold in all.
+
+    Example:
+        >>> best = pneumokit.tune("labelled", "study", search={"dropout": "0:0.5"}, trials=2)
+        >>> run = pneumokit.train("labelled", "runs/tuned", recipe=best.recipe)
     """
     if trials < 1:
         raise UsageError(f"trials is {trials}; it must be at least 1.")
@@ -87,11 +89,7 @@ def tune(
     turn = FileLock(folder / ".turn")
     with turn:
         _settle_plan(folder, replace(base, device="auto"), search)
-        shared = read_run_folder(folder / "films", resume=True)
-        if not shared.record:
-            shared.path.mkdir(exist_ok=True)
-            shared.start(base)
-        prepared = prepare_films(collection, classes, base, shared)
+        prepared = prepare(collection, classes, base, RunFolder(folder / "films"))
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
@@ -104,7 +102,7 @@ def tune(
                 ):
                     return _write_results(folder, study, recipe, settings)
                 trial = study.ask(space)
-                own = RunFolder(folder / "trials" / str(trial.number), {})
+                own = RunFolder(folder / "trials" / str(trial.number))
                 own.work.mkdir(parents=True, exist_ok=True)
                 (working := FileLock(own.path / ".lock")).acquire()
             try:
@@ -131,7 +129,11 @@ def _settle_plan(folder: Path, recipe: Recipe, search: Mapping[str, str]) -> Non
 
 
 def _study(folder: Path, recipe: Recipe) -> optuna.Study:
-    """The study as it stands. A running trial whose worker has died is queued again."""
+    """The study as it stands. A running trial whose worker has died is queued again.
+
+    Optuna's heartbeat needs a SQL database, which is unsafe on shared storage, and a grace period.
+    A lock tells at once that a worker is dead.
+    """
     journal = str(folder / "study.log")
     study = optuna.create_study(
         # The default lock is a symbolic link, which Windows allows only to administrators.
@@ -161,26 +163,19 @@ def _run_trial(
     losses, steps = [], iter(range(len(prepared.modalities) * recipe.epochs))
     try:
         for modality, part in run.encoders(prepared.modalities).items():
-            training, validation = (
-                prepared.examples(prepared.keys(s, modality)) for s in SPLITS[:2]
-            )
+            validation = prepared.examples(prepared.keys("val", modality))
 
-            def report(logits: Logits, validation: Any = validation) -> None:
-                trial.report(
-                    calibrated_figures(logits, validation)[0]["validation_loss"], next(steps)
-                )
+            def report(logits: Values, validation: Any = validation) -> None:
+                loss = calibrated_metrics(logits, validation)[0]["validation_loss"]
+                trial.report(loss, next(steps))
                 if trial.should_prune():
                     raise optuna.TrialPruned
 
-            with torch.random.fork_rng([]), keeping_freed_memory():
-                network = new_network(recipe, prepared.classes, prepared.split("train"))
-                teacher = trained_teacher(network, recipe, training, validation, part)
-                fit(
-                    network, recipe, training, validation, part, teacher=teacher, after_epoch=report
-                )
-            network.load_state_dict(load_file(part.weights))
-            logits = network_logits(network, validation, recipe.batch_size)
-            losses.append(calibrated_figures(logits, validation)[0]["validation_loss"])
+            with torch.random.fork_rng([]):
+                untrained = Untrained.from_recipe(recipe, prepared.classes)
+                network = fit_encoder(untrained, prepared, modality, part, report).load()
+            logits = network_logits(network, validation, recipe)
+            losses.append(calibrated_metrics(logits, validation)[0]["validation_loss"])
     except (optuna.TrialPruned, DivergedError) as reason:
         log.info("Pruned, as it %s.", "diverged" if isinstance(reason, DivergedError) else "trails")
         study.tell(trial, state=TrialState.PRUNED)
@@ -202,7 +197,5 @@ def _write_results(
             )
     if not study.get_trials(states=[TrialState.COMPLETE]):
         raise PneumokitError(f"No trial in {folder} has finished. Run more with --trials.")
-    with replacing(folder / "best.toml") as draft:
-        best = load_recipe(recipe, {**settings, **study.best_params})
-        draft.write_text(tomli_w.dumps(asdict(best)), encoding="utf-8")
+    write_recipe(folder / "best.toml", load_recipe(recipe, {**settings, **study.best_params}))
     return Tuning(study.best_params, study.best_value, folder / "best.toml")

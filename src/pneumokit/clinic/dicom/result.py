@@ -69,7 +69,7 @@ class Result:
     def fingerprint(self) -> str:
         """A digest of all that the objects say and show, whatever the source's transfer syntax."""
         keywords = ("StudyInstanceUID", "SOPClassUID", *PATIENT_AND_STUDY)
-        scans = [self.scan, *self.scan.slices.values()] if self.scan else []
+        scans = self.scan.images if self.scan else []
         content = (
             (VERSION, self.model.name, self.model.file.sha256),
             [text_of(self.header, keyword) for keyword in keywords],

@@ -21,7 +21,7 @@ from pneumokit.imaging.scan import MAKER, Scan
 from pneumokit.inference.gate import is_something_else
 from pneumokit.inference.model import Model
 from pneumokit.inference.prediction import Prediction
-from pneumokit.outputs import make_private_folder, replacing
+from pneumokit.writing import make_private_folder, replacing
 
 # It quotes the patient's name, whenever that is a single word.
 warnings.filterwarnings("ignore", message=r"(?s)The string .* is unlikely to represent")

@@ -14,7 +14,7 @@ from pydicom.uid import Comprehensive3DSRStorage
 from pneumokit.clinic.dicom.source_reference import derived_uid
 from pneumokit.clinic.pacs.spool import digest
 from pneumokit.clinic.storage import open_database
-from pneumokit.outputs import TableWriter
+from pneumokit.writing import TableWriter
 
 FORMAT_VERSION = 2
 COLUMNS = (

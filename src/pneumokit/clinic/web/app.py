@@ -22,8 +22,8 @@ from pneumokit.clinic.web.guard import Access, Guard
 from pneumokit.clinic.web.uploads import Item, items_of
 from pneumokit.datasets.labels import has_normal_class
 from pneumokit.imaging.limits import MAX_FRAMES
-from pneumokit.imaging.preprocessing import prepare
 from pneumokit.imaging.reader import read_scan
+from pneumokit.imaging.scan import Volume
 from pneumokit.imaging.sniffing import is_series
 from pneumokit.inference.model import Model
 from pneumokit.inference.prediction import notice
@@ -172,7 +172,9 @@ def _view(model: Model, feedback: Feedback | None, item: Item) -> dict[str, Any]
     if scan is None:
         return {"frames": [], "feedback": None}
     given = feedback.entries(feedback.id_of(scan)) if feedback else []
-    frames = frames_of(scan if scan.slices else read_scan(item.source, detail=DETAIL), prediction)
+    frames = frames_of(
+        scan if isinstance(scan, Volume) else read_scan(item.source, detail=DETAIL), prediction
+    )
     return {"frames": frames, "slice_count": scan.frames, "feedback": given[0] if given else None}
 
 
@@ -182,7 +184,10 @@ def _keep(model: Model, feedback: Feedback, item: Item, label: str) -> dict[str,
         raise HTTPException(
             422, f"This has no result to agree with or correct: {prediction.reason}."
         )
-    key, modality = feedback.id_of(scan), model.reads_as(scan, prepare(scan, model.card.image_size))
-    whole = scan if scan.slices else read_scan(item.source)
+    key, modality = (
+        feedback.id_of(scan),
+        model.reads_as(scan, model.preprocessing.apply(scan.images[0])[0]),
+    )
+    whole = scan if isinstance(scan, Volume) else read_scan(item.source)
     feedback.add(key, whole, modality, label, prediction, model.file.sha256)
     return feedback.entries(key)[0]

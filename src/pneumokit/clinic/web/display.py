@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pneumokit.imaging.scan import Scan
+from pneumokit.imaging.scan import ScalarImage, Scan
 from pneumokit.inference.heatmap import HeatMap
 from pneumokit.inference.overlay import shown_range, tint
 from pneumokit.inference.prediction import Prediction
@@ -18,7 +18,7 @@ _HEAT_SIDE = 128
 
 def frames_of(scan: Scan, prediction: Prediction) -> list[dict[str, Any]]:
     """The film, or each sampled slice of a series from head to feet."""
-    if not scan.slices:
+    if isinstance(scan, ScalarImage):
         return [_frame(scan, prediction.heat_map) | {"probabilities": prediction.probabilities}]
     scored = {one.number: one for one in prediction.slices}
     return [
@@ -28,9 +28,11 @@ def frames_of(scan: Scan, prediction: Prediction) -> list[dict[str, Any]]:
     ]
 
 
-def _frame(scan: Scan, heat_map: HeatMap | None) -> dict[str, Any]:
+def _frame(scan: ScalarImage, heat_map: HeatMap | None) -> dict[str, Any]:
     """`greys` are 8 or 16 bits, little-endian, row by row, and `window` is on their scale."""
     greys, window = scan.pixels, np.array(shown_range(scan))
+    if scan.units == "HU":
+        greys, window = scan.greys(), np.array([0, 255])
     if greys.dtype != np.uint8:
         lowest, scale = greys.min(), 65535 / (float(np.ptp(greys)) or 1)
         greys, window = ((greys - lowest) * scale).astype("<u2"), (window - lowest) * scale

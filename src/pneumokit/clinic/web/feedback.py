@@ -20,9 +20,9 @@ from PIL import Image
 
 from pneumokit.clinic.storage import UnwritableError, open_database, wipe_journal
 from pneumokit.imaging.nifti import as_nifti
-from pneumokit.imaging.scan import Scan
+from pneumokit.imaging.scan import Scan, Volume
 from pneumokit.inference.prediction import Prediction
-from pneumokit.outputs import as_text_cell
+from pneumokit.writing import as_text_cell
 
 FORMAT_VERSION = 1
 _SCHEMA = """
@@ -50,13 +50,13 @@ class Feedback:
 
     def id_of(self, scan: Scan) -> str:
         """The same for the same pixels, as the model read them."""
-        return self._pseudonym(b"".join(s.pixels.tobytes() for s in scan.slices.values() or [scan]))
+        return self._pseudonym(b"".join(image.greys().tobytes() for image in scan.images))
 
     def add(
         self, key: str, scan: Scan, modality: str, label: str, prediction: Prediction, model: str
     ) -> None:
         """Keep a reader's label for the whole `scan`. On return it is on disk."""
-        patient = self._pseudonym(scan.patient_key.encode()) if scan.patient_key else ""
+        patient = self._pseudonym(scan.tags.patient_key.encode()) if scan.tags.patient_key else ""
         now = datetime.now(UTC).isoformat(timespec="seconds")
         row = (key, now, label, patient, modality, model, prediction.label)
         # SQLite may leave a stale copy of a row's first page when it moves the row. The spaces keep
@@ -137,9 +137,9 @@ class _Stream(RawIOBase):
 
 
 def _image_file(scan: Scan) -> tuple[str, bytes]:
-    if scan.slices:
+    if isinstance(scan, Volume):
         return ".nii.gz", gzip.compress(as_nifti(scan), compresslevel=1, mtime=0)
-    greys: Any = scan.pixels
+    greys: Any = scan.greys()
     if greys.dtype != np.uint8:
         greys = np.rint((greys - greys.min()) * (65535 / np.ptp(greys))).astype(np.uint16)
     Image.fromarray(greys).save(png := BytesIO(), "PNG", compress_level=1)

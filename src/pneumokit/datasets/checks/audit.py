@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from pneumokit.datasets.cases import Skipped
-from pneumokit.datasets.checks.balance import balance_findings
-from pneumokit.datasets.checks.findings import Finding, grouped
-from pneumokit.datasets.checks.leaks import duplicate_findings, patient_findings
-from pneumokit.datasets.checks.shift import Shift, measure_shifts, shift_findings
-from pneumokit.datasets.checks.shortcuts import Shortcut, measure_shortcuts, shortcut_findings
+from pneumokit.datasets.checks.balance import balance_issues
+from pneumokit.datasets.checks.issues import Issue, grouped
+from pneumokit.datasets.checks.leaks import duplicate_issues, patient_issues
+from pneumokit.datasets.checks.shift import Shift, measure_shifts, shift_issues
+from pneumokit.datasets.checks.shortcuts import Shortcut, measure_shortcuts, shortcut_issues
 from pneumokit.datasets.duplicates import Indexes, copy_groups
 from pneumokit.datasets.reading.loading import Data, load_cases
 from pneumokit.datasets.splits import patient_groups
@@ -27,7 +27,7 @@ _ADVICE = {
 class Audit:
     """`shortcuts` and `shifts` hold every measurement, also those that led to no finding."""
 
-    findings: list[Finding]
+    findings: list[Issue]
     data: list[Share]
     shortcuts: list[Shortcut]
     shifts: list[Shift]
@@ -58,7 +58,7 @@ def audit(
 def examine(films: Survey, copies: Indexes, skipped: Sequence[Skipped]) -> Audit:
     """The audit of films that are already read. `skipped` is what was left out before that."""
     findings = [
-        Finding(
+        Issue(
             item.fault,
             "leak" if item.fault == "duplicate" else "warning",
             f"{item.reason[:1].upper()}{item.reason[1:]}.",
@@ -73,11 +73,11 @@ def examine(films: Survey, copies: Indexes, skipped: Sequence[Skipped]) -> Audit
     groups = patient_groups(films.cases, copies)
     shortcuts, shifts = measure_shortcuts(films, groups), measure_shifts(films, groups)
     findings += [
-        *duplicate_findings(films.cases, copies),
-        *patient_findings(films.cases),
-        *shortcut_findings(shortcuts),
-        *shift_findings(shifts),
-        *balance_findings(films.cases),
+        *duplicate_issues(films.cases, copies),
+        *patient_issues(films.cases),
+        *shortcut_issues(shortcuts),
+        *shift_issues(shifts),
+        *balance_issues(films.cases),
     ]
     ordered = [finding for group in grouped(findings) for finding in group]
     return Audit(ordered, summarise(films.cases), shortcuts, shifts)

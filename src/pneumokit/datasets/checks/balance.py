@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from pneumokit.datasets.cases import Case
-from pneumokit.datasets.checks.findings import Finding
+from pneumokit.datasets.checks.issues import Issue
 from pneumokit.datasets.labels import is_normal
 from pneumokit.datasets.subgroups import UNKNOWN, divisions
 
@@ -13,12 +13,12 @@ _FEW_PATIENTS = 10
 _FEW_FILMS = 50  # At 50 films, a sensitivity of 85% is uncertain by 10 points either way.
 
 
-def balance_findings(cases: Sequence[Case]) -> Iterator[Finding]:
+def balance_issues(cases: Sequence[Case]) -> Iterator[Issue]:
     """Lopsided classes, groups too small to measure, and missing values."""
     films = Counter(case.label for case in cases).most_common()
     (largest, most), (smallest, fewest) = films[0], films[-1]
     if most >= _LOPSIDED * fewest:
-        yield Finding(
+        yield Issue(
             "imbalance",
             "note",
             f"There are {most / fewest:.1f} films of {largest} for each of {smallest}.",
@@ -28,19 +28,19 @@ def balance_findings(cases: Sequence[Case]) -> Iterator[Finding]:
     for label, _ in films:
         patients = len({case.patient or case.path for case in cases if case.label == label})
         if patients < _FEW_PATIENTS:
-            yield Finding(
+            yield Issue(
                 "small_group", "warning", f"Patients with {label}: only {patients}.", advice
             )
     for split in ("val", "test"):
         if 0 < (count := sum(case.split == split for case in cases)) < _FEW_FILMS:
-            yield Finding(
+            yield Issue(
                 "small_group", "warning", f"The {split} split has only {count} films.", advice
             )
 
     for name, values in divisions(cases).items():
         if (blank := values.count(UNKNOWN)) >= 0.05 * len(cases):
             message = f"{blank} of {len(cases)} films have no {name}."
-            yield Finding("missing_values", "note", message, "Fill them in where they are known.")
+            yield Issue("missing_values", "note", message, "Fill them in where they are known.")
         tested = Counter(
             value
             for case, value in zip(cases, values, strict=True)
@@ -53,11 +53,11 @@ def balance_findings(cases: Sequence[Case]) -> Iterator[Finding]:
         ]
         if few and tested.total() >= _FEW_FILMS:
             message = f"Of the test split's positive films, only {', '.join(few)}."
-            yield Finding("small_group", "note", message, advice)
+            yield Issue("small_group", "note", message, advice)
 
     boxed = {(case.data_set, case.label) for case in cases if case.boxes}
     if bare := [c for c in cases if not c.boxes and (c.data_set, c.label) in boxed]:
-        yield Finding(
+        yield Issue(
             "missing_values",
             "note",
             f"{len(bare)} positive films have no boxes, though others of their class do.",

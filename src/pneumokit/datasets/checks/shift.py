@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import pdist, squareform
 
-from pneumokit.datasets.checks.findings import Finding
+from pneumokit.datasets.checks.issues import Issue
 from pneumokit.datasets.duplicates import Indexes
 from pneumokit.datasets.subgroups import UNKNOWN, divisions
 from pneumokit.datasets.survey import Survey
@@ -72,7 +72,7 @@ def measure_shifts(films: Survey, groups: Indexes) -> list[Shift]:
     return shifts
 
 
-def shift_findings(shifts: Sequence[Shift]) -> Iterator[Finding]:
+def shift_issues(shifts: Sequence[Shift]) -> Iterator[Issue]:
     """A finding for each difference that is both beyond chance and large enough to matter."""
     for shift in shifts:
         if shift.p_value <= 0.005 and shift.mmd >= _NOTICEABLE:
@@ -86,7 +86,7 @@ def shift_findings(shifts: Sequence[Shift]) -> Iterator[Finding]:
                 "Expect results, and above all the threshold, to differ between them. Report each "
                 "by itself, and refit for a new site with `pneumokit calibrate`."
             )
-            yield Finding("shift", "note", message, advice)
+            yield Issue("shift", "note", message, advice)
 
 
 def _features(films: Survey, picks: Indexes) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

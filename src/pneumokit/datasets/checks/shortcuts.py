@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.tree import DecisionTreeClassifier
 
 from pneumokit.datasets.cases import Case, split_named
-from pneumokit.datasets.checks.findings import Finding
+from pneumokit.datasets.checks.issues import Issue
 from pneumokit.datasets.duplicates import Indexes
 from pneumokit.datasets.labels import label_key
 from pneumokit.datasets.likeness import Fingerprints
@@ -80,12 +80,12 @@ def measure_shortcuts(films: Survey, groups: Indexes) -> list[Shortcut]:
     return measured
 
 
-def shortcut_findings(shortcuts: Sequence[Shortcut]) -> Iterator[Finding]:
+def shortcut_issues(shortcuts: Sequence[Shortcut]) -> Iterator[Issue]:
     """A finding for each cue that does better than chance."""
     for shortcut in sorted(shortcuts, key=lambda shortcut: -shortcut.auc):
         if shortcut.beyond_chance and shortcut.auc >= _WORTH_TELLING:
             cue = "border, with the lungs hidden," if shortcut.cue == "border" else shortcut.cue
-            yield Finding(
+            yield Issue(
                 "shortcut",
                 "warning" if shortcut.auc >= _STRONG else "note",
                 f"The {cue} alone tells {shortcut.label} with an AUC of {shortcut.auc:.2f}."

@@ -15,7 +15,7 @@ from pneumokit.datasets.cases import split_named
 from pneumokit.datasets.reading.ods_merges import Merge, ods_merges
 from pneumokit.errors import UsageError
 from pneumokit.imaging.reader import IMAGE_SUFFIXES
-from pneumokit.outputs import from_text_cell
+from pneumokit.writing import from_text_cell
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)

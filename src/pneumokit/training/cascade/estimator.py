@@ -22,7 +22,7 @@ from pneumokit.training.cascade.forests import (
     fit_out_of_fold,
 )
 from pneumokit.training.cascade.scanning import Scanner, fit_scanner
-from pneumokit.training.fitting.confident import confident_portion
+from pneumokit.training.self_training.confident import confident_portion
 
 _SCANNING_TREES = 0.3  # Of a layer's, since pooling over windows averages too.
 _DENSE_STRENGTHS = (1.0, 0.1, 10.0)

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
-from pneumokit.imaging.scan import Scan
+from pneumokit.imaging.scan import ScalarImage
 from pneumokit.inference.overlay import draw_overlay, font
 from pneumokit.inference.prediction import percent
 from pneumokit.training.explaining.grad_cam import GradCam
@@ -27,7 +27,7 @@ class View:
     cam: GradCam
 
 
-def side_by_side(scan: Scan, view: View, side: int = 420) -> Image.Image:
+def side_by_side(scan: ScalarImage, view: View, side: int = 420) -> Image.Image:
     """The film, its map, and the map over the film."""
     film = draw_overlay(scan, None, side)
     x, y, width, height = (round(length * film.width / scan.width) for length in view.cam.area)
@@ -43,7 +43,7 @@ def side_by_side(scan: Scan, view: View, side: int = 420) -> Image.Image:
 
 
 def grid_row(
-    scan: Scan, title: str, views: Sequence[View], side: int = 200
+    scan: ScalarImage, title: str, views: Sequence[View], side: int = 200
 ) -> list[tuple[Image.Image, str]]:
     """The film, then the same class's overlay at each epoch."""
     cells = [

@@ -11,18 +11,16 @@ from scipy.special import softmax
 from pneumokit.datasets.labels import label_key
 from pneumokit.datasets.reading.loading import AnyPath, Data, as_paths
 from pneumokit.errors import UsageError, needs_extra, suggestion
-from pneumokit.imaging.clahe import clahe
 from pneumokit.imaging.folders import HEATMAP_SUFFIX
 from pneumokit.imaging.grouping import series_in
-from pneumokit.imaging.preprocessing import detail_for, prepare
 from pneumokit.imaging.reader import Source, read_scan
-from pneumokit.imaging.scan import Scan
+from pneumokit.imaging.scan import ScalarImage, Scan
 from pneumokit.imaging.sniffing import may_be_ct
 from pneumokit.inference.model import load_model
 from pneumokit.inference.overlay import picture_path, write_png
+from pneumokit.inference.pooling import key_image
 from pneumokit.inference.prediction import Prediction
-from pneumokit.outputs import make_private_folder
-from pneumokit.training.recipe_files import load_recipe
+from pneumokit.writing import make_private_folder
 
 with needs_extra("train"):
     import torch
@@ -31,7 +29,7 @@ with needs_extra("train"):
     from pneumokit.training.explaining.cam_pictures import View, grid_row, sheet, side_by_side
     from pneumokit.training.explaining.grad_cam import GradCam, grad_cams
     from pneumokit.training.networks.network import Network
-    from pneumokit.training.run_folder import RunFolder, read_run_folder
+    from pneumokit.training.run_folder import RunFolder
 
 FINAL = "final"
 _ROWS_A_GRID = 24
@@ -50,57 +48,61 @@ class Explainer:
 
     def __init__(self, run: RunFolder, epochs: Sequence[int | str] | None = None) -> None:
         self.model = load_model(run.model)
-        card, recipe = self.model.card, load_recipe(run.recipe, run.implied_settings)
+        card, recipe = self.model.card, run.recipe()
         self._networks: dict[str, dict[str, Network]] = {}
         for modality, part in run.encoders(card.modalities).items():
-            saved = {str(epoch): path for epoch, path in part.snapshots().items()}
+            record = part.record()
+            others = (one["epoch"] for one in record.history if one["epoch"] != record.kept_epoch)
+            saved = {str(e): part.snapshot(e) for e in others if part.snapshot(e).exists()}
             saved[FINAL] = part.weights
-            aliases = {str(part.record["kept_epoch"]): FINAL}
+            aliases = {str(record.kept_epoch): FINAL}
             for epoch in (aliases.get(str(e), str(e)) for e in epochs or saved):
                 if epoch not in saved:
                     raise UsageError(
                         f"{part.path} has no weights of epoch {epoch}. It has: {', '.join(saved)}."
                     )
                 with torch.random.fork_rng([]):
-                    lesion_map = card.heat_map == "lesion"
-                    network = Network(
-                        recipe, len(card.classes), lesion_map=lesion_map, pretrained=False
-                    )
+                    network = Network(recipe, len(card.classes), pretrained=False)
+                    network.with_outputs(card.outputs, recipe)
                 network.load_state_dict(load_file(saved[epoch]))
                 self._networks.setdefault(modality, {})[epoch] = network
 
-    def views(self, scan: Scan) -> dict[str, list[View]]:
+    def views(self, scan: ScalarImage) -> dict[str, list[View]]:
         """For each class, its view at each epoch. The final probabilities are the model file's."""
         card = self.model.card
-        film = prepare(scan, card.image_size)
+        film = self.model.preprocessing.apply(scan)[0]
         modality = self.model.reads_as(scan, film)
         found: dict[str, list[View]] = {label: [] for label in card.classes}
         for epoch, network in self._networks[modality].items():
-            logits, maps = grad_cams(network, clahe(film.pixels, card.clahe))
-            stage, chances = f"epoch {epoch}", softmax(logits)
+            logits, maps = grad_cams(network, film.pixels)
+            stage, probabilities = f"epoch {epoch}", softmax(logits)
             if epoch == FINAL:
                 stage = FINAL
-                chances = card.calibration.probabilities(self.model.run({modality: film})[0])
-            for label, chance, cam in zip(found, chances, maps, strict=True):
+                probabilities = card.calibration.probabilities(
+                    self.model.run({modality: film})["logits"]
+                )
+            for label, probability, cam in zip(found, probabilities, maps, strict=True):
                 found[label].append(
-                    View(label, stage, float(chance), GradCam(np.array(cam), film.area))
+                    View(
+                        label,
+                        stage,
+                        float(probability),
+                        GradCam(np.array(cam), film.placement.area),
+                    )
                 )
         return found
 
-    def shown(self, scan: Scan) -> Scan:
+    def shown(self, scan: Scan) -> ScalarImage:
         """A film itself, or a series' most suspicious slice."""
-        if not scan.slices:
-            return scan
-        found = self.model.assess(scan, prepare(scan, self.model.card.image_size), force=True)
-        return scan.slices[found.slices[0].number]
+        return key_image(scan, self.model.assess(scan, force=True))
 
-    def read(self, prediction: Prediction) -> Scan:
+    def read(self, prediction: Prediction) -> ScalarImage:
         """What to show of a prediction's source, as finely as the network needs."""
         source: Source = Path(str(prediction.path))
         # One of several series in a folder is named by its first file.
         if prediction.slices and isinstance(source, Path) and may_be_ct(source):
             source = next(one for one in series_in(source.parent) if source in one.paths)
-        return self.shown(read_scan(source, detail=detail_for(self.model.card.image_size)))
+        return self.shown(read_scan(source, detail=self.model.preprocessing.detail))
 
 
 def explain(
@@ -113,12 +115,21 @@ def explain(
     grid: bool = False,
     force: bool = False,
 ) -> list[Explanation]:
-    """Draw film, map and overlay side by side, by default for the final model's own call.
+    """Draw Grad-CAM from a finished run: film, map and overlay side by side.
 
-    With `grid`, draw the films together instead, by default for every class and saved epoch.
+    Args:
+        paths: Films, or folders of them.
+        run: The run's folder.
+        out: Where the pictures go.
+        classes: Names, or `all`; by default the final model's own call.
+        epochs: Saved epochs; by default `final`.
+        grid: Draw the films together instead, by default for every class and saved epoch.
+        force: Draw even what the gate refuses.
+
+    Example:
+        >>> (explanation,) = pneumokit.explain("film.dcm", "runs/mine", "pictures", force=True)
     """
-    folder = read_run_folder(Path(run), resume=True) if (Path(run) / "run.json").is_file() else None
-    if folder is None or not folder.record.get("finished"):
+    if not (folder := RunFolder(Path(run))).record().finished:
         raise UsageError(f"{run} is not the folder of a finished training run.")
     explainer = Explainer(folder, epochs or (None if grid else [FINAL]))
     wanted = _named(classes or (["all"] if grid else []), explainer.model.classes)

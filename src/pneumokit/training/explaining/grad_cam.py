@@ -36,10 +36,14 @@ def grad_cams(
     with torch.no_grad():
         features = network.eval().features(torch.tensor(pixels)[None, None].float())
     with torch.enable_grad():
-        logits = network.answer([found.requires_grad_() for found in features])[0][0]
-        gradients = [torch.autograd.grad(logit, features, retain_graph=True) for logit in logits]
+        logits = network.answer(
+            features._replace(last=[one.requires_grad_() for one in features.last])
+        )[0][0]
+        gradients = [
+            torch.autograd.grad(logit, features.last, retain_graph=True) for logit in logits
+        ]
     total = torch.zeros(len(logits), 1, *pixels.shape)
-    for found, slopes in zip(features, zip(*gradients, strict=True), strict=True):
+    for found, slopes in zip(features.last, zip(*gradients, strict=True), strict=True):
         weights = torch.cat(slopes).mean(dim=(2, 3), keepdim=True)
         maps = (weights * found.detach()).sum(dim=1, keepdim=True).relu()
         total += functional.interpolate(_from_0_to_1(maps), size=pixels.shape, mode="bilinear")

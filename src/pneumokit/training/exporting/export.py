@@ -12,9 +12,12 @@ from torch import Tensor, nn
 
 from pneumokit.errors import PneumokitError
 from pneumokit.inference.model_file import open_session
+from pneumokit.training.fitting.loop import Fitted
 from pneumokit.training.networks.network import Network
 from pneumokit.training.networks.pooling import pool_to_grid
+from pneumokit.training.preparing.prepared import Prepared
 
+_FILMS_TO_CHECK = 8
 _GRID_SIDE = 4
 _TOLERANCE = 1e-3
 _PACKED_TOLERANCE = 2e-2
@@ -28,13 +31,21 @@ class _WithGrid(nn.Module):
         super().__init__()
         self.network = network
 
-    def forward(self, films: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, films: Tensor) -> tuple[Tensor, ...]:
         features = self.network.features(films)
-        side = min(_GRID_SIDE, *(found.shape[2] for found in features))
-        grids = [pool_to_grid(found, side).flatten(2) for found in features]
+        side = min(_GRID_SIDE, *(found.shape[2] for found in features.last))
+        grids = [pool_to_grid(found, side).flatten(2) for found in features.last]
         grid = torch.cat(grids, dim=1).transpose(1, 2)
         length = (grid.mean(dim=1).square().sum(dim=1) + 1e-12).sqrt()
         return *self.network.answer(features), grid / length[:, None, None]
+
+
+def export_encoder(fitted: Fitted, prepared: Prepared, modality: str, *, with_grid: bool) -> bytes:
+    """One modality's graph, checked on some of its validation films."""
+    validation = prepared.examples(prepared.keys("val", modality))
+    picks = np.linspace(0, len(validation) - 1, _FILMS_TO_CHECK).astype(np.intp)
+    films = next(validation.batches([picks], torch.device("cpu"))).films
+    return export(fitted.load().cpu(), films, with_grid=with_grid)
 
 
 def export(trained: Network, films: Tensor, *, with_grid: bool = False) -> bytes:
@@ -54,7 +65,7 @@ def export(trained: Network, films: Tensor, *, with_grid: bool = False) -> bytes
             network,
             (films,),
             input_names=["films"],
-            output_names=["logits", "maps", "grid"][: len(expected)],
+            output_names=[*(one.name for one in trained.outputs(())), "grid"][: len(expected)],
             dynamic_shapes=({0: "n"},),
             verbose=False,
         )
@@ -68,7 +79,7 @@ def export(trained: Network, films: Tensor, *, with_grid: bool = False) -> bytes
 
 
 def disagreement(graph: bytes, films: Tensor, expected: tuple[Tensor, ...]) -> float:
-    """The largest gap from the `expected` logits and maps, as a share of their size or of 1."""
+    """The largest gap from the `expected` outputs, as a share of their size or of 1."""
     outputs = open_session(graph).run(None, {"films": films.numpy()})
     gaps = [
         np.abs(ours - theirs.numpy()).max() / max(1.0, float(theirs.abs().max()))

@@ -51,7 +51,7 @@ def join(
     """A model with an input channel for each encoder. A blank channel is a missing one."""
     if len(encoders) == 1 and fuse is mean_logits:
         return encoders[0]
-    graph, encoded, maps = Graph(), [], []
+    graph, encoded = Graph(), []
     parts = [onnx.load_from_string(encoder) for encoder in encoders]
     for channel, part in enumerate(parts):
         own = compose.add_prefix_graph(part.graph, prefix := f"encoder{channel}/")
@@ -60,12 +60,14 @@ def join(
         graph.constants += own.initializer
         present = graph("Sign", graph("ReduceMax", film, [2, 3], keepdims=0))
         encoded.append(Encoded(present, f"{prefix}logits", f"{prefix}grid"))
-        maps.append(f"{prefix}maps")
-    outputs = {"logits": fuse(graph, encoded), "maps": graph("Concat", *maps, axis=1)}
+    outputs = {"logits": fuse(graph, encoded)}
+    others = [one.name for one in parts[0].graph.output if one.name not in ("logits", "grid")]
+    for name in others:  # Each encoder's channels follow those of the one before.
+        outputs[name] = graph("Concat", *(f"encoder{i}/{name}" for i in range(len(parts))), axis=1)
     graph.nodes += [helper.make_node("Identity", [value], [n]) for n, value in outputs.items()]
     size = parts[0].graph.input[0].type.tensor_type.shape.dim[2].dim_value
-    shapes: dict[str, list[Any]] = {"films": ["n", len(parts), size, size]}
-    shapes |= {"logits": ["n", "classes"], "maps": ["n", "maps", "h", "w"]}
+    shapes: dict[str, Any] = {"films": ["n", len(parts), size, size], "logits": ["n", "classes"]}
+    shapes |= {name: ["n", None, None, None] for name in others}
     ends = [helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, s) for n, s in shapes.items()]
     model = helper.make_model(
         helper.make_graph(graph.nodes, "pneumokit", ends[:1], ends[1:], graph.constants),

@@ -13,8 +13,10 @@ from torch.nn import functional
 from pneumokit.training.recipe import Augment
 
 
-def augment(films: Tensor, masks: Tensor, settings: Augment) -> tuple[Tensor, Tensor]:
-    """Alter `films` (n, 1, size, size; 0 to 1), and move `masks` (n, 1, any, any) with them."""
+def augment(
+    films: Tensor, masks: dict[str, Tensor], settings: Augment
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """Augment `films` (n, 1, size, size; 0 to 1), and move `masks` (n, any, any, any) alike."""
     placement = _placement(films, settings)
     films = _warp(films, placement, "bicubic").clamp(0, 1)
     if settings.gamma:
@@ -27,7 +29,8 @@ def augment(films: Tensor, masks: Tensor, settings: Augment) -> tuple[Tensor, Te
         films = films + _uniform(films, settings.noise).relu() * torch.randn_like(films)
     if settings.compression:
         films = _compress(films, _uniform(films, settings.compression).relu())
-    return _burn_text(films.clamp(0, 1), settings.text), _warp(masks, placement, "bilinear")
+    moved = {kind: _warp(own, placement, "bilinear") for kind, own in masks.items()}
+    return _burn_text(films.clamp(0, 1), settings.text), moved
 
 
 def _uniform(films: Tensor, limit: float) -> Tensor:

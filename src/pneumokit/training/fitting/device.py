@@ -22,6 +22,8 @@ def choose_device(name: str) -> torch.device:
     try:
         device = torch.device(name)
         torch.zeros(1, device=device)
+        if device.type == "cuda" and device.index is not None:
+            torch.cuda.set_device(device)
     except (RuntimeError, AssertionError) as error:
         raise UsageError(f"The device {name!r} is not available. Try --set device=auto.") from error
     return device
@@ -36,6 +38,7 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     """Whether mixed precision helps. Emulated, it is slower than full precision."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    # Private, but the lowest PyTorch that we allow has no public way to ask.
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 

@@ -3,128 +3,166 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from safetensors.torch import load_file
 from torch import Tensor
 
-from pneumokit.inference.model_file import Logits
+from pneumokit.errors import UsageError
+from pneumokit.inference.outputs.kind import Values
 from pneumokit.progress import log, track
-from pneumokit.training import team
-from pneumokit.training.films.examples import Examples
+from pneumokit.training.fitting import distributed, schedule
+from pneumokit.training.fitting.device import choose_device, keeping_freed_memory, memory_format
 from pneumokit.training.fitting.idle_taps import guard_idle_taps
-from pneumokit.training.fitting.judging import validation_figures
 from pneumokit.training.fitting.objective import Objective
-from pneumokit.training.fitting.passes import network_logits
-from pneumokit.training.fitting.sampling import draw, film_shares
-from pneumokit.training.fitting.schedule import (
-    epochs_since_best,
-    is_over,
-    learning_rate,
-    snapshot_epochs,
-)
+from pneumokit.training.fitting.sampling import draw, sampling_weights
 from pneumokit.training.fitting.state import State, save_tensors
+from pneumokit.training.fitting.validation import network_logits, validation_metrics
 from pneumokit.training.networks.network import Network
+from pneumokit.training.preparing.examples import Examples
 from pneumokit.training.recipe import Recipe
 from pneumokit.training.run_folder import RunFolder
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 
 
+@dataclass(frozen=True)
+class Fitted:
+    """A network, the file with the weights of its `kept_epoch`, and each epoch's metrics."""
+
+    network: Network
+    weights: Path
+    history: schedule.History
+    kept_epoch: int
+
+    def load(self) -> Network:
+        """The network, with those weights."""
+        self.network.load_state_dict(load_file(self.weights))
+        return self.network.eval()
+
+
 def fit(
-    network: Network,
-    recipe: Recipe,
-    training: Examples,
+    objective: Objective,
     validation: Examples,
     run: RunFolder,
     *,
-    teacher: Network | None = None,
-    after_epoch: Callable[[Logits], None] | None = None,
-) -> None:
-    """Train from the run's checkpoint, if it has one, and leave the chosen epoch's weights there.
+    weights: NDArray[np.float64] | None = None,
+    after_epoch: Callable[[Values], None] | None = None,
+) -> Fitted:
+    """Minimise `objective`, from the run's checkpoint if it has one.
 
     Every step's randomness comes from the seed and the step's number alone, so a resumed run ends
-    where an unbroken one would. `after_epoch` is given the validation logits.
+    where an unbroken one would.
+
+    Args:
+        objective: The network, its recipe, its training examples and their loss.
+        validation: The examples that each epoch is measured on.
+        run: Where the checkpoint and the weights go.
+        weights: Each training example's share of an epoch, in place of the recipe's balance.
+        after_epoch: Is given the validation logits, and may raise to stop the training.
     """
-    state = State(network, recipe)
+    recipe = objective.recipe
+    check_batch_size(recipe)
+    if weights is None:
+        weights = sampling_weights(objective.examples, recipe)
+    job = partial(_run_epochs, objective.cpu(), validation, run, weights, after_epoch)
+    history = distributed.on_every_rank(job)
+    return Fitted(objective.network, run.weights, history, schedule.kept_epoch(recipe, history))
+
+
+def check_batch_size(recipe: Recipe) -> None:
+    """Refuse a batch that the processes cannot share."""
+    processes = distributed.world_size()
+    if recipe.batch_size % processes or recipe.batch_size < 2 * processes:
+        raise UsageError(
+            f"{processes} processes share each batch, so batch_size must be a multiple of "
+            f"{processes}, and at least {2 * processes}."
+        )
+
+
+@keeping_freed_memory()
+def _run_epochs(
+    objective: Objective,
+    validation: Examples,
+    run: RunFolder,
+    weights: NDArray[np.float64],
+    after_epoch: Callable[[Values], None] | None,
+) -> schedule.History:
+    recipe, training = objective.recipe, objective.examples
+    rank, processes = distributed.rank(), distributed.world_size()
+    if not training.cache.path.exists():
+        raise UsageError(f"Every machine must see {training.cache.path}. Use shared storage.")
+    device = choose_device(recipe.device)
+    objective.to(device).to(memory_format=memory_format(device))
+    state = State(objective.network, recipe)
     if run.checkpoint.exists():
         state.restore(run.checkpoint)
         log.info("Resuming after step %d.", state.step)
     steps = math.ceil(len(training) / recipe.batch_size)
     # Whole batches only: batch normalisation can't learn from a last batch of one.
-    batch_size = min(recipe.batch_size, max(2 * team.size(), len(training)))
-    objective = Objective(recipe, training, state.device, teacher)
-    shares = film_shares(training, recipe)
+    batch_size = min(recipe.batch_size, max(2 * processes, len(training)))
     guard_idle_taps(state.network, recipe.image_size)
-    while not is_over(recipe, state.history):
+    while not schedule.is_over(recipe, state.history):
         epoch = len(state.history)
         started = saved = time.monotonic()
         random = np.random.default_rng([recipe.seed, epoch])
-        batches = draw(shares, steps * batch_size, random)
+        picks = draw(weights, steps * batch_size, random).reshape(steps, -1)[:, rank::processes]
         seeds = random.integers(2**62, size=steps)
-        remaining = range(state.step - epoch * steps, steps)
+        picks = picks[state.step - epoch * steps :]
         state.network.freeze(1 if epoch < recipe.frozen_epochs else recipe.freeze)
-        picks = batches.reshape(steps, -1)[remaining.start :, team.rank() :: team.size()]
-        loaded = track(
-            training.batches(picks, state.device),
-            f"Epoch {epoch + 1} of {recipe.epochs}",
-            len(picks),
-        )
-        for batch, step in zip(loaded, remaining, strict=True):
-            torch.manual_seed(int(seeds[step]) + team.rank())
-            state.set_rate(
-                learning_rate(recipe, state.history, (state.step + 0.5) / (steps * recipe.epochs))
-            )
-            _take_step(state, recipe, *objective.loss(state.network, batch))
-            if time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
+        loss_of = distributed.synchronised(objective)  # Anew, since other weights may be frozen.
+        batches = training.batches(picks, device, objective.labels)
+        for batch in track(batches, f"Epoch {epoch + 1} of {recipe.epochs}", len(picks)):
+            torch.manual_seed(int(seeds[state.step % steps]) + rank)
+            progress = (state.step + 0.5) / (steps * recipe.epochs)
+            state.set_rate(schedule.learning_rate(recipe, state.history, progress))
+            _take_step(state, *loss_of(batch))
+            if rank == 0 and time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
                 state.save(run.checkpoint)
                 saved = time.monotonic()
-        figures: dict[str, Any] = {
-            name: total / steps for name, total in state.read_totals().items()
-        }
-        # Each process's batch normalisation has seen only its own share of the films.
-        for own in dict.fromkeys((state.network, state.average)):
-            team.average(buffer for buffer in own.buffers() if buffer.is_floating_point())
-        logits = network_logits(state.average, validation, recipe.batch_size)
-        figures |= validation_figures(*validation.by_case(logits))
-        _end_epoch(state, recipe, run, figures, time.monotonic() - started)
+        metrics = {name: total / steps for name, total in state.read_totals().items()}
+        share = network_logits(state.ema, validation, recipe, slice(rank, None, processes))
+        logits = distributed.summed(torch.from_numpy(share)).numpy()
+        metrics |= validation_metrics(*validation.by_case(logits))
+        _end_epoch(state, recipe, run, metrics | {"seconds": time.monotonic() - started})
         if after_epoch:
             after_epoch(logits)
-    run.update(history=state.history)
-    team.wait()
+    return state.history
 
 
-def _take_step(state: State, recipe: Recipe, loss: Tensor, figures: Tensor) -> None:
+def _take_step(state: State, loss: Tensor, metrics: Tensor) -> None:
     loss.backward()
-    team.average([figures, *(w.grad for w in state.network.parameters() if w.grad is not None)])
-    state.totals += figures
     state.optimiser.step()
     state.optimiser.zero_grad()
+    state.totals += metrics
     state.step += 1
-    state.update_average(recipe.averaging)
+    state.update_ema()
 
 
-def _end_epoch(
-    state: State, recipe: Recipe, run: RunFolder, figures: dict[str, Any], seconds: float
-) -> None:
+def _end_epoch(state: State, recipe: Recipe, run: RunFolder, metrics: dict[str, Any]) -> None:
     epoch = len(state.history) + 1
-    state.history.append({"epoch": epoch, **figures, "seconds": seconds})
+    state.history.append({"epoch": epoch, **metrics})
     state.totals.zero_()
+    if distributed.rank():
+        return
     # Before the checkpoint, so that a kill between them only repeats the epoch.
-    if epoch in snapshot_epochs(recipe):
-        save_tensors(run.snapshot(epoch), state.average.state_dict())
-    best = epochs_since_best(state.history) == 0
-    if best if recipe.keep == "best" else is_over(recipe, state.history):
-        save_tensors(run.weights, state.average.state_dict())
-        run.update(kept_epoch=epoch)
+    if epoch in schedule.snapshot_epochs(recipe):
+        save_tensors(run.snapshot(epoch), state.ema.state_dict())
+    if schedule.kept_epoch(recipe, state.history) == epoch:
+        save_tensors(run.weights, state.ema.state_dict())
     state.save(run.checkpoint)
-    auc = figures["validation_auc"]
+    auc = metrics["validation_auc"]
     log.info(
         "Epoch %d of %d: loss %.3f; validation loss %.3f, accuracy %.3f, AUC %s (%.0f s)",
         epoch,
         recipe.epochs,
-        *(figures[name] for name in ("training_loss", "validation_loss", "validation_accuracy")),
+        *(metrics[name] for name in ("training_loss", "validation_loss", "validation_accuracy")),
         "undefined" if auc is None else f"{auc:.3f}",
-        seconds,
+        metrics["seconds"],
     )

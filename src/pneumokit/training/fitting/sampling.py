@@ -6,33 +6,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pneumokit.datasets.reading.columns import usual_name
-from pneumokit.training.films.examples import Examples
-from pneumokit.training.films.prepared import POOL
+from pneumokit.training.preparing.examples import Examples
 from pneumokit.training.recipe import Recipe
 
 _MOST_LIFT = 4  # Of a film above its classmates, so that a rare kind is not learned by heart.
 
 
-def film_shares(examples: Examples, recipe: Recipe) -> NDArray[np.float64]:
-    """Each film's share of an epoch. `recipes/default.toml` explains the three balances."""
-    sets, truth = np.array(examples.data_sets), examples.truth
-    names = [usual_name(name) for name in recipe.balance_by]
-    strata = np.array(["|".join(c.get(n, "") for n in names).casefold() for c in examples.columns])
-    given = sets != POOL
-    # Model-labelled films fill at most half of an epoch, or they drown the hard cases that only
-    # people have labelled. They are not balanced: few of a hard class are confident.
-    guessed = min(0.5, 1 - given.mean())
-    shares = np.full(len(sets), guessed / max(1, (~given).sum()))
-    shares[given] = (1 - guessed) * _balanced(sets[given], truth[given], strata[given], recipe)
-    return shares
-
-
-def _balanced(
-    sets: NDArray[np.str_], truth: NDArray[np.intp], strata: NDArray[np.str_], recipe: Recipe
-) -> NDArray[np.float64]:
-    total = len(truth)
+def sampling_weights(examples: Examples, recipe: Recipe) -> NDArray[np.float64]:
+    """Each example's share of an epoch. `recipes/default.toml` explains the three balances."""
+    total, truth = len(examples), examples.truth
     if not recipe.balance:
         return np.full(total, 1 / total)
+    sets = np.array([case.data_set for case in examples.cases])
+    names = [usual_name(name) for name in recipe.balance_by]
+    strata = np.array(
+        ["|".join(c.columns.get(n, "") for n in names).casefold() for c in examples.cases]
+    )
     members = [sets == name for name in np.unique(sets)]
     # A data set of one class can't be balanced inside, so it is balanced against the others.
     if any(len(np.unique(truth[own])) == 1 for own in members):

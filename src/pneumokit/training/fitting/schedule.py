@@ -1,11 +1,12 @@
 """The learning rate, and when to stop. Both follow from the epochs so far, so a run can resume."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 from pneumokit.training.recipe import Recipe
 
-History = Sequence[Mapping[str, float]]
+History = Sequence[dict[str, Any]]
 _WARM_UP = 0.1
 
 
@@ -35,6 +36,13 @@ def is_over(recipe: Recipe, history: History) -> bool:
     """Whether the last epoch is done, or patience has run out."""
     stalled = bool(history) and 0 < recipe.patience <= epochs_since_best(history)
     return len(history) >= recipe.epochs or stalled
+
+
+def kept_epoch(recipe: Recipe, history: History) -> int:
+    """The epoch whose weights make the model, or 0 while that is still to come."""
+    if recipe.keep == "best":
+        return len(history) - epochs_since_best(history)
+    return len(history) if is_over(recipe, history) else 0
 
 
 def snapshot_epochs(recipe: Recipe) -> set[int]:

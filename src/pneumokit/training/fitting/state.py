@@ -1,36 +1,38 @@
 """Everything that changes during training, and its checkpoint."""
 
 import json
-from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from safetensors import safe_open
 from safetensors.torch import load, save_file
 from torch import Tensor
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from pneumokit.errors import DivergedError
-from pneumokit.outputs import replacing
-from pneumokit.training import team
-from pneumokit.training.fitting.passes import DIVERGED
+from pneumokit.training.fitting.validation import DIVERGED
 from pneumokit.training.networks.network import Network
 from pneumokit.training.recipe import Recipe
+from pneumokit.writing import replacing
 
 _TOTALS = ("training_loss", "training_accuracy")
 
 
 class State:
-    """The network, its running average, the optimiser, and how far they have come."""
+    """The network, its exponential moving average (EMA), the optimiser, and their progress."""
 
     def __init__(self, network: Network, recipe: Recipe) -> None:
-        self.network = network
-        self.device = network.classifier.weight.device
-        self.average = deepcopy(network).requires_grad_(False) if recipe.averaging else network
+        self.network = self.ema = network
         self.optimiser = _optimiser(network, recipe)
         self.step = 0
-        self.totals = torch.zeros(len(_TOTALS), device=self.device)
-        self.history: list[dict[str, float]] = []
+        self.totals = network.classifier.weight.new_zeros(len(_TOTALS))
+        self.history: list[dict[str, Any]] = []
+        self._span = recipe.averaging
+        self._averaged = None
+        if recipe.averaging:
+            self._averaged = AveragedModel(network, use_buffers=True).requires_grad_(False)
+            self.ema = cast(Network, self._averaged.module)
 
     def read_totals(self) -> dict[str, float]:
         """The epoch's sums so far. Reading waits for the device, so it is not done every step."""
@@ -43,22 +45,19 @@ class State:
         for group in self.optimiser.param_groups:
             group["lr"] = rate * group["share"]
 
-    def update_average(self, span: float) -> None:
-        """Move the average, which remembers about `span` of the steps so far."""
-        if self.average is self.network:
-            return
-        ours, theirs = (
-            [*network.parameters(), *(b for b in network.buffers() if b.is_floating_point())]
-            for network in (self.average, self.network)
-        )
-        with torch.no_grad():
-            torch._foreach_lerp_(ours, theirs, 1 / (1 + span * (self.step - 1)))
+    def update_ema(self) -> None:
+        """Move the EMA, whose decay grows so that it remembers a fixed share of the steps."""
+        if self._averaged is not None:
+            decay = 1 - 1 / (1 + self._span * (self.step - 1))
+            self._averaged.multi_avg_fn = get_ema_multi_avg_fn(decay)
+            self._averaged.n_averaged.fill_(self.step - 1)  # Also right after a restore.
+            self._averaged.update_parameters(self.network)
 
     def save(self, path: Path) -> None:
         """Write a checkpoint."""
         tensors = {f"network/{k}": v for k, v in self.network.state_dict().items()}
-        if self.average is not self.network:
-            tensors |= {f"average/{k}": v for k, v in self.average.state_dict().items()}
+        if self.ema is not self.network:
+            tensors |= {f"average/{k}": v for k, v in self.ema.state_dict().items()}
         for index, moments in self.optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser/{index}/{k}": v for k, v in moments.items()}
         progress = json.dumps([self.step, self.read_totals(), self.history])
@@ -72,8 +71,8 @@ class State:
             owner, _, name = key.rpartition("/")
             parts.setdefault(owner, {})[name] = tensor
         self.network.load_state_dict(parts.pop("network"))
-        if self.average is not self.network:
-            self.average.load_state_dict(parts.pop("average"))
+        if self.ema is not self.network:
+            self.ema.load_state_dict(parts.pop("average"))
         weights = [w for group in self.optimiser.param_groups for w in group["params"]]
         stored = self.optimiser.state_dict()
         for owner, moments in parts.items():
@@ -110,8 +109,6 @@ def save_tensors(
     path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None
 ) -> None:
     """Write a safetensors file, whole or not at all."""
-    if not team.leads():
-        return
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as draft:
         save_file({k: v.detach().cpu().contiguous() for k, v in tensors.items()}, draft, metadata)

@@ -1,6 +1,7 @@
 """Backbones by name: our few, or any of timm's."""
 
 import math
+import re
 from collections.abc import Callable
 from inspect import signature
 from pathlib import Path
@@ -60,9 +61,29 @@ def build_backbone(name: str, recipe: Recipe, classes: int, *, pretrained: bool)
     return backbone  # type: ignore[no-any-return]
 
 
+def pretraining_data(recipe: Recipe) -> list[str]:
+    """What the starting weights of the network, and of any teacher, had learned from."""
+    if not recipe.pretrained:
+        return []
+    downloaded = [recipe.teacher.backbone] if recipe.teacher.backbone else []
+    if recipe.weights:
+        found = [f"Unknown data, in {Path(recipe.weights).name}"]
+    else:
+        found, downloaded = [], [recipe.backbone, *downloaded]
+    for name in downloaded:
+        tag = "in1k" if name in _OURS else getattr(timm.get_pretrained_cfg(name), "tag", "") or ""
+        sets = [f"ImageNet-{size}" for size in re.findall(r"in(\d+k)", tag)]
+        found.append(f"{' and '.join(sets) or f'The data of the timm tag {tag}'}, in {name}")
+    return found
+
+
 def feature_map(backbone: Any, films: Tensor) -> Tensor:
     """A backbone's last features as (n, channels, h, w), whatever its own layout."""
-    features: Tensor = backbone.forward_features(films)
+    return as_map(backbone, backbone.forward_features(films))
+
+
+def as_map(backbone: nn.Module, features: Tensor) -> Tensor:
+    """Features in a backbone's own layout, as (n, channels, h, w)."""
     if features.ndim == 3:  # A transformer's tokens, with its class tokens first.
         side = math.isqrt(features.shape[1] - getattr(backbone, "num_prefix_tokens", 0))
         return torch.unflatten(features[:, -(side**2) :].transpose(1, 2), 2, (side, side))
@@ -112,6 +133,7 @@ def _read(path: Path) -> dict[str, Tensor]:
 
 
 def _load(backbone: nn.Module, stored: dict[str, Tensor], source: str) -> None:
+    """Not timm's loader, which serves no torchvision network and widens no grey stem to colour."""
     fitting = {}
     for name, own in backbone.state_dict().items():
         given = stored.get(name)

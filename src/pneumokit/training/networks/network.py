@@ -1,6 +1,8 @@
-"""The network that a recipe describes: one or two backbones, a head, dense layers and a map."""
+"""The network that a recipe describes: one or two backbones, a classifier, and other outputs."""
 
+from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple, Self
 
 import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
@@ -8,23 +10,34 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pneumokit.errors import UsageError
+from pneumokit.inference.card import Output
+from pneumokit.inference.outputs.table import KINDS
 from pneumokit.training.networks.backbones import build_backbone, feature_map, take_dense_layers
 from pneumokit.training.networks.heads import HEADS
-from pneumokit.training.networks.lesion_map import lesion_head, with_vote
 from pneumokit.training.networks.pooling import pool_to_grid
+from pneumokit.training.networks.pyramid import FeaturePyramid, feature_levels
 from pneumokit.training.networks.small_networks import SmallNetwork
 from pneumokit.training.recipe import Recipe
 
 
-class Network(nn.Module):
-    """Films (n, 1, size, size; 0 to 255) to logits (n, classes) and map logits.
+class Features(NamedTuple):
+    """Maps (n, channels, h, w): each backbone's `last`, and the first one's `levels`, if used."""
 
-    With `lesion_map` the map is (n, 1, h, w) and learns from boxes. Without, it is Grad-CAM before
-    its ReLU, (n, classes, h, w), worked out in the forward pass so that it can be exported.
+    last: list[Tensor]
+    levels: list[Tensor]
+
+
+class Network(nn.Module):
+    """Films (n, 1, size, size; 0 to 255) to logits (n, classes), a heat map and other outputs.
+
+    Without a trained heat map it gives Grad-CAM, worked out in the forward pass so that it can be
+    exported. Each other output's head is the submodule named after its kind.
     """
 
-    def __init__(self, recipe: Recipe, classes: int, *, lesion_map: bool, pretrained: bool) -> None:
+    def __init__(self, recipe: Recipe, classes: int, *, pretrained: bool) -> None:
         super().__init__()
+        self.trained_outputs: list[Output] = []
+        self.pyramid: nn.Module | None = None
         self.by_film = recipe.normalisation == "film"
         self.backbone = build_backbone(recipe.backbone, recipe, classes, pretrained=pretrained)
         self.second = (
@@ -34,9 +47,8 @@ class Network(nn.Module):
         if recipe.head != "own":
             grid, own_layers = 1, []
         self.head: nn.Module = nn.Identity()
-        self.second_head = nn.Identity()  # Like `head`, a place to hook a feature map.
-        self.head = HEADS[recipe.head](self._probe(recipe)[0].shape[1])
-        features = self._probe(recipe)
+        self.head = HEADS[recipe.head](self._probe(recipe).last[0].shape[1])
+        features = self._probe(recipe).last
         # The side of the grid that each feature map is averaged to, before it is flattened.
         self.grids = [
             found.shape[2] if isinstance(backbone, SmallNetwork) else side
@@ -58,17 +70,47 @@ class Network(nn.Module):
         )
         if not self.hidden:
             nn.init.zeros_(self.classifier.weight)
-        self.lesions = lesion_head(features[0].shape[1]) if lesion_map else None
-        self.lesion_vote = recipe.lesion_vote
+        self.vote_share = recipe.lesion_vote
 
-    def features(self, films: Tensor) -> list[Tensor]:
-        """The last feature map of each backbone, (n, channels, h, w)."""
-        found = [self.head(feature_map(self.backbone, self._normalised(films, self.backbone)))]
-        if self.second is not None:
-            found.append(
-                self.second_head(feature_map(self.second, self._normalised(films, self.second)))
+    def with_outputs(self, outputs: Sequence[Output], recipe: Recipe) -> Self:
+        """Add a head for each of these outputs that is trained."""
+        torch.manual_seed(recipe.seed)
+        self.trained_outputs = [output for output in outputs if KINDS[output.kind].weight]
+        if any(KINDS[kind].fine for kind in self.trained_kinds):
+            self.pyramid = nn.Identity()  # So that the probe gives the levels.
+            self.pyramid = FeaturePyramid([level.shape[1] for level in self._probe(recipe).levels])
+        last = self._probe(recipe).last[0].shape[1]
+        for output in self.trained_outputs:
+            kind = KINDS[output.kind]
+            self.add_module(
+                output.kind, kind.head(FeaturePyramid.WIDTH if kind.fine else last, output)
             )
-        return found
+        return self
+
+    @property
+    def trained_kinds(self) -> list[str]:
+        """The kinds of the outputs that have a head and a loss, beside the call."""
+        return [output.kind for output in self.trained_outputs]
+
+    def outputs(self, classes: Sequence[str]) -> tuple[Output, ...]:
+        """What `forward` gives, in order."""
+        own = [Output("logits", "classification", tuple(classes)), *self.trained_outputs]
+        if all(output.name != "maps" for output in own):
+            own.insert(1, Output("maps", "grad_cam", tuple(classes)))
+        return tuple(own)
+
+    def features(self, films: Tensor) -> Features:
+        """The backbones' feature maps."""
+        normalised = self._normalised(films, self.backbone)
+        levels: list[Tensor] = []
+        if self.pyramid is None:
+            last = feature_map(self.backbone, normalised)
+        else:
+            last, levels = feature_levels(self.backbone, normalised)
+        found = [self.head(last)]
+        if self.second is not None:
+            found.append(feature_map(self.second, self._normalised(films, self.second)))
+        return Features(found, levels)
 
     def classify(self, features: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """The classifier's own logits, and each dense layer's output."""
@@ -82,16 +124,37 @@ class Network(nn.Module):
             values = self.dropout(outputs[-1])
         return _for_each_class(self.classifier(values)), outputs
 
-    def forward(self, films: Tensor) -> tuple[Tensor, Tensor]:
+    def other_outputs(self, features: Features) -> dict[str, Tensor]:
+        """Each trained output beside the call, by its kind."""
+        fine = None if self.pyramid is None else self.pyramid(features.levels)
+        return {
+            kind: self.get_submodule(kind)(fine if KINDS[kind].fine else features.last[0])
+            for kind in self.trained_kinds
+        }
+
+    def with_votes(self, logits: Tensor, others: dict[str, Tensor]) -> Tensor:
+        """Move the odds against the first class `lesion_vote` of the way to the other outputs'.
+
+        In training, no gradient reaches an output through its vote.
+        """
+        given = (KINDS[k].vote(v.detach() if self.training else v) for k, v in others.items())
+        if not (self.vote_share and (votes := [vote for vote in given if vote is not None])):
+            return logits
+        own = logits[:, 1:].logsumexp(dim=1) - logits[:, 0]
+        negative = logits[:, 0] - self.vote_share * (torch.stack(votes).mean(dim=0) - own)
+        return torch.cat([negative[:, None], logits[:, 1:]], dim=1)
+
+    def forward(self, films: Tensor) -> tuple[Tensor, ...]:
         return self.answer(self.features(films))
 
-    def answer(self, features: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """The logits and the maps."""
-        logits, outputs = self.classify(features)
-        if self.lesions is None:
-            return logits, self._activation_maps(features, outputs)
-        maps = self.lesions(features[0])
-        return with_vote(logits, maps, self.lesion_vote), maps
+    def answer(self, features: Features) -> tuple[Tensor, ...]:
+        """The values of `outputs`."""
+        logits, dense = self.classify(features.last)
+        others = self.other_outputs(features)
+        values = [self.with_votes(logits, others), *others.values()]
+        if all(output.name != "maps" for output in self.trained_outputs):
+            values.insert(1, self._activation_maps(features.last, dense))
+        return tuple(values)
 
     def freeze(self, share: float) -> None:
         """Go into training, but hold the first `share` of the backbone's layers as they are."""
@@ -146,13 +209,19 @@ class Network(nn.Module):
         return torch.stack([colour[:, 0] for colour in colours], dim=3).permute(0, 3, 1, 2)
 
     @torch.no_grad()
-    def _probe(self, recipe: Recipe) -> list[Tensor]:
+    def _probe(self, recipe: Recipe) -> Features:
         try:
             return self.eval().features(torch.zeros(1, 1, recipe.image_size, recipe.image_size))
         except (RuntimeError, AssertionError) as error:
             raise UsageError(
                 f"{recipe.backbone} does not take an image_size of {recipe.image_size}: {error}"
             ) from error
+
+
+def seeded_network(recipe: Recipe, classes: int, *, pretrained: bool) -> Network:
+    """A recipe's classifier, whose random weights come from its seed."""
+    torch.manual_seed(recipe.seed)
+    return Network(recipe, classes, pretrained=pretrained)
 
 
 def _for_each_class(values: Tensor) -> Tensor:

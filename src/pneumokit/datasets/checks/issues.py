@@ -10,7 +10,7 @@ _BESIDE_THE_FIGURES = ("validation_overlap", "patient_overlap", "gate", "substit
 
 
 @dataclass(frozen=True)
-class Finding:
+class Issue:
     """A `leak` makes test figures wrong; a `warning` may; a `note` limits what they show."""
 
     kind: str
@@ -20,24 +20,24 @@ class Finding:
     paths: list[str] = field(default_factory=list)
 
     @property
-    def spoils_figures(self) -> bool:
+    def spoils_metrics(self) -> bool:
         """Whether this belongs beside the headline figures, and not only in the audit."""
         return self.severity == "leak" or self.kind in _BESIDE_THE_FIGURES
 
 
-def caveat_findings(caveats: Mapping[str, str]) -> list[Finding]:
+def caveat_issues(caveats: Mapping[str, str]) -> list[Issue]:
     """What a model file says about itself."""
     return [
-        Finding(kind, "leak", message, "Its own figures show what the leak is worth, and no more.")
+        Issue(kind, "leak", message, "Its own figures show what the leak is worth, and no more.")
         if kind == "leaky_protocol"
-        else Finding(kind, "warning", message, "Say so wherever its figures appear.")
+        else Issue(kind, "warning", message, "Say so wherever its figures appear.")
         for kind, message in caveats.items()
     ]
 
 
-def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+def grouped(findings: Iterable[Issue]) -> list[list[Issue]]:
     """Findings that call for the same action together, the gravest first."""
-    groups: dict[tuple[str, str, str], list[Finding]] = {}
+    groups: dict[tuple[str, str, str], list[Issue]] = {}
     for finding in sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)):
         groups.setdefault((finding.severity, finding.kind, finding.advice), []).append(finding)
     return list(groups.values())

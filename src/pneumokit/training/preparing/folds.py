@@ -11,7 +11,7 @@ from pneumokit.datasets.duplicates import Indexes
 from pneumokit.datasets.splits import deal_folds
 from pneumokit.datasets.subgroups import chosen_divisions
 from pneumokit.errors import UsageError
-from pneumokit.training.films.protocol import split_films
+from pneumokit.training.preparing.splitting import is_leaky, split_films
 from pneumokit.training.recipe import Recipe
 
 
@@ -45,7 +45,7 @@ def plan_folds(
             f"site-{number}-{name}": np.array(cells) == site
             for number, (name, site) in enumerate(zip(names, sites, strict=True), 1)
         }
-    scored = "test" if recipe.leak == "none" else "val"
+    scored = "val" if is_leaky(recipe) else "test"
     plans = {}
     for name, held in parts.items():
         marked = [

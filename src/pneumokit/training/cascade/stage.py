@@ -1,4 +1,4 @@
-"""The cascade on a run's exported encoders: fitted, joined to them, and checked."""
+"""The cascade stage, on a run's exported encoders: fitted, joined to them, and checked."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from pneumokit.datasets.cache import read_rows
 from pneumokit.datasets.pairs import patient_pairs
 from pneumokit.datasets.splits import patient_groups
 from pneumokit.errors import PneumokitError
 from pneumokit.inference.model_file import open_session, run_session
+from pneumokit.inference.outputs.classification import class_indexes
 from pneumokit.parallel import in_order
 from pneumokit.progress import log, track
 from pneumokit.training.cascade.estimator import CascadeForest
 from pneumokit.training.cascade.forests import UNLABELLED, Indexes, Table
 from pneumokit.training.cascade.nodes import cascade_logits
 from pneumokit.training.exporting.graphs import join
-from pneumokit.training.films.prepared import POOL, Prepared
+from pneumokit.training.preparing.prepared import POOL, Prepared
 from pneumokit.training.recipe import Recipe
 
 _MOST_ROWS = 10_000  # Of each split. Trees of so few leaves gain nothing from more.
@@ -28,7 +28,7 @@ _MISSING = -1
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class Cascaded:
     """The whole chain's graph, what to report, and the label of each pool case that it labelled."""
 
     graph: bytes
@@ -38,17 +38,25 @@ class Fitted:
 
 def fit_cascade(
     encoders: Mapping[str, bytes], recipe: Recipe, prepared: Prepared, *, with_pool: bool
-) -> Fitted:
-    """Forests are fitted on the exported encoders' own features, so that the file agrees."""
+) -> Cascaded:
+    """Forests are fitted on the exported encoders' own features, so that the file agrees.
+
+    A recipe without a cascade gets the encoders' own logits, fused by their mean.
+    """
+    if not recipe.cascade.layers:
+        return Cascaded(join(list(encoders.values())), {}, {})
     sessions = [open_session(graph) for graph in encoders.values()]
     splits = ["train", POOL] if with_pool else ["train"]
     rows, keys = (
         np.concatenate(part) for part in zip(*(_rows(prepared, s) for s in splits), strict=True)
     )
     check_rows, check_keys = _rows(prepared, "val")
-    features, check = (_features(sessions, r, recipe, prepared) for r in (rows, check_rows))
-    truth, check_truth = (prepared.truth(k) for k in (keys, check_keys))
-    cells = sessions[0].get_outputs()[2].shape[1]
+    features, check = (_features(sessions, r, prepared) for r in (rows, check_rows))
+    truth, check_truth = (
+        class_indexes([prepared.cases[key] for key in own], prepared.classes)
+        for own in (keys, check_keys)
+    )
+    cells = sessions[0].get_outputs()[-1].shape[1]
     log.info("Growing the cascade on %d films.", len(rows))
     cascade = CascadeForest(
         trees=recipe.cascade.trees,
@@ -70,10 +78,10 @@ def fit_cascade(
     picks = np.linspace(0, len(check) - 1, _ROWS_TO_CHECK).astype(np.intp)
     session = open_session(graph)
     logits = np.array(
-        [run_session(session, _films(r, recipe, prepared))[0] for r in check_rows[picks]]
+        [run_session(session, _films(r, prepared))["logits"] for r in check_rows[picks]]
     )
-    chances = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
-    if not (gap := np.abs(chances - cascade.predict_proba(check[picks])).max()) <= _TOLERANCE:
+    probabilities = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
+    if not (gap := np.abs(probabilities - cascade.predict_proba(check[picks])).max()) <= _TOLERANCE:
         raise PneumokitError(f"The exported cascade differs from the estimator by {gap:.2g}.")
 
     names = {None: "all", 0: "network features"}
@@ -86,9 +94,9 @@ def fit_cascade(
         for (m, w), rise in cascade.importances(check, check_truth).items()
     ]
     report = {"layers": cascade.history_, "importances": importances, "export_gap": float(gap)}
-    taught = np.flatnonzero(cascade.transduction_ != truth)
-    labelled = {int(keys[row]): prepared.classes[cascade.transduction_[row]] for row in taught}
-    return Fitted(graph, report, labelled)
+    guessed = np.flatnonzero(cascade.transduction_ != truth)
+    labelled = {int(keys[row]): prepared.classes[cascade.transduction_[row]] for row in guessed}
+    return Cascaded(graph, {"cascade": report}, labelled)
 
 
 def _rows(prepared: Prepared, split: str) -> tuple[Indexes, Indexes]:
@@ -107,17 +115,17 @@ def _rows(prepared: Prepared, split: str) -> tuple[Indexes, Indexes]:
     return table[:, 1:], table[:, 0]
 
 
-def _films(rows: Indexes, recipe: Recipe, prepared: Prepared) -> Any:
-    films = read_rows(prepared.cache, recipe.image_size, rows.clip(0))[0]
+def _films(rows: Indexes, prepared: Prepared) -> Any:
+    films = prepared.cache.read(rows.clip(0))["film"]
     return films * (rows != _MISSING)[:, None, None]
 
 
-def _features(sessions: list[Any], rows: Indexes, recipe: Recipe, prepared: Prepared) -> Table:
-    shape = sessions[0].get_outputs()[2].shape[1:]
+def _features(sessions: list[Any], rows: Indexes, prepared: Prepared) -> Table:
+    shape = sessions[0].get_outputs()[-1].shape[1:]
     grids = np.zeros((len(rows), len(sessions), *shape), np.float32)
 
     def encode(place: int) -> None:
-        for channel, film in enumerate(_films(rows[place], recipe, prepared)):
+        for channel, film in enumerate(_films(rows[place], prepared)):
             if rows[place, channel] != _MISSING:
                 feed = {"films": film.astype(np.float32)[None, None]}
                 grids[place, channel] = sessions[channel].run(["grid"], feed)[0][0]

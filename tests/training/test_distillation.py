@@ -7,38 +7,40 @@ from safetensors.torch import load_file
 
 import pneumokit
 from pneumokit.errors import MissingWeightsError, UsageError
+from pneumokit.training.distillation import logit_distillation, map_distillation
 from pneumokit.training.fitting import loop
-from pneumokit.training.fitting.losses import imitation_loss
-from pneumokit.training.fitting.passes import Pass
 
-TAUGHT = QUICK | {"backbone": "small-narrow", "teacher.backbone": "small-narrow"}
+DISTILLED = QUICK | {"backbone": "small-narrow", "teacher.backbone": "small-narrow"}
 
 
-def test_the_imitation_loss_has_the_value_worked_out_by_hand():
-    def said(odds, heat, side):
-        logits = torch.tensor([[0, 2 * math.log(odds)]])
-        return Pass(logits, logits, torch.full((1, 1, side, side), heat).logit())
-
-    answers = -(0.25 * math.log(0.8) + 0.75 * math.log(0.2))
-    maps = -(0.9 * math.log(0.4) + 0.1 * math.log(0.6))
-    loss = imitation_loss(said(1 / 4, 0.4, 4), said(3, 0.9, 6), map_weight=5)
-    assert loss.item() == pytest.approx(4 * answers + 5 * maps)
+def test_the_distillation_losses_have_the_values_worked_out_by_hand():
+    student, teacher = (torch.tensor([[0, 2 * math.log(odds)]]) for odds in (1 / 4, 3))
+    expected = -4 * (0.25 * math.log(0.8) + 0.75 * math.log(0.2))
+    assert logit_distillation(student, teacher).item() == pytest.approx(expected)
+    student, teacher = torch.full((1, 1, 4, 4), 0.4), torch.full((1, 1, 6, 6), 0.9)
+    expected = -(0.9 * math.log(0.4) + 0.1 * math.log(0.6))
+    assert map_distillation(student.logit(), teacher.logit()).item() == pytest.approx(expected)
 
 
-def test_a_pupil_that_sees_no_label_learns_finding_and_place(spotted, unseen, tmp_path):
-    settings = TAUGHT | {"teacher.share": 1, "epochs": 12, "augment.text": 0, "teacher.epochs": 12}
+def test_a_student_that_sees_no_label_learns_finding_and_place(spotted, unseen, tmp_path):
+    settings = DISTILLED | {
+        "teacher.share": 1,
+        "epochs": 12,
+        "augment.text": 0,
+        "teacher.epochs": 12,
+    }
     settings |= {"teacher.learning_rate": 1e-3, "teacher.backbone_rate": 1}
     model = pneumokit.train(spotted, tmp_path / "run", settings=settings).model
     found = pneumokit.evaluate(unseen, tmp_path / "out", model=model)
     assert found["auc"]["value"] > 0.9
     assert found["heat_map"]["hits"]["value"] > 0.9
-    assert "imitating small-narrow" in pneumokit.load_model(model).card.methods
+    assert "distillation from small-narrow" in pneumokit.load_model(model).card.methods
 
 
-def test_a_run_stopped_in_the_teacher_and_in_the_pupil_ends_as_an_unbroken_one(
+def test_a_run_stopped_in_the_teacher_and_in_the_student_ends_as_an_unbroken_one(
     tmp_path, monkeypatch
 ):
-    table, settings = spotted_table(tmp_path, 24), TAUGHT | {"teacher.epochs": 2, "epochs": 2}
+    table, settings = spotted_table(tmp_path, 24), DISTILLED | {"teacher.epochs": 2, "epochs": 2}
     end_epoch, ended = loop._end_epoch, []
     pneumokit.train(table, tmp_path / "unbroken", settings=settings)
 

@@ -9,7 +9,7 @@ import numpy as np
 from pneumokit.datasets.cases import Case
 from pneumokit.datasets.duplicates import Indexes
 from pneumokit.datasets.splits import assign_splits, patient_groups
-from pneumokit.training.films.top_up import top_up
+from pneumokit.training.preparing.oversampling import oversample
 from pneumokit.training.recipe import Recipe
 
 PROTOCOL_KEYS = ("splits", "leak", "split_seed", "validation_share", "test_share")
@@ -19,7 +19,12 @@ _LEAKS = {
 }
 
 
-def films_in_play(cases: Sequence[Case], recipe: Recipe, copies_folder: Path) -> list[Case]:
+def is_leaky(recipe: Recipe) -> bool:
+    """Whether the recipe repeats a paper's leak on purpose."""
+    return recipe.leak != "none"
+
+
+def before_split(cases: Sequence[Case], recipe: Recipe, copies_folder: Path) -> list[Case]:
     """The cases that go into the split."""
     if recipe.splits == "train-only":
         cases = [case for case in cases if case.split in ("", "train")]
@@ -28,18 +33,25 @@ def films_in_play(cases: Sequence[Case], recipe: Recipe, copies_folder: Path) ->
     if recipe.leak == "copies-before-split" and not any(case.split == "val" for case in cases):
         held_out = [case for case in cases if case.split == "test"]
         pool = [case for case in cases if case.split != "test"]
-        return [*pool, *top_up(pool, copies_folder, recipe.split_seed), *held_out]
+        return [*pool, *oversample(pool, copies_folder, recipe.split_seed), *held_out]
     return list(cases)
+
+
+def after_split(cases: Sequence[Case], recipe: Recipe, copies_folder: Path) -> list[Case]:
+    """The oversampled copies that join the training split, unless a leak has made them already."""
+    if not recipe.top_up or recipe.leak == "copies-before-split":
+        return []
+    return oversample([case for case in cases if case.split == "train"], copies_folder, recipe.seed)
 
 
 def kept_together(cases: Sequence[Case], copies: Indexes, recipe: Recipe) -> Indexes:
     """The groups that no split may part: patients with their copies or, in a leak, single films."""
-    return patient_groups(cases, copies) if recipe.leak == "none" else np.arange(len(cases))
+    return np.arange(len(cases)) if is_leaky(recipe) else patient_groups(cases, copies)
 
 
 def split_films(cases: Sequence[Case], groups: Indexes, recipe: Recipe) -> list[Case]:
     """The cases with their splits. A leak holds out just one part, to both steer and score."""
-    leaky = recipe.leak != "none"
+    leaky = is_leaky(recipe)
     splits = assign_splits(
         cases,
         groups,
@@ -53,9 +65,9 @@ def split_films(cases: Sequence[Case], groups: Indexes, recipe: Recipe) -> list[
 
 
 def caveats(recipe: Recipe) -> dict[str, str]:
-    """What must be said wherever the model's figures are, by kind of finding."""
+    """What must be said wherever the model's metrics are, by kind of issue."""
     said = {}
-    if recipe.leak != "none":
+    if is_leaky(recipe):
         said["leaky_protocol"] = (
             f"This model was trained with a deliberate leak: {_LEAKS[recipe.leak]}."
         )

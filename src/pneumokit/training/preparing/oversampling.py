@@ -1,4 +1,4 @@
-"""Topping the smaller classes up to the largest with altered copies."""
+"""Oversampling the smaller classes up to the largest, with augmented copies on disk."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,17 +10,17 @@ from PIL import Image, ImageOps
 
 from pneumokit.datasets.cases import Case
 from pneumokit.errors import UnreadableError
-from pneumokit.imaging.preprocessing import detail_for, prepare
+from pneumokit.imaging.preprocessing import Preprocessing
 from pneumokit.imaging.reader import read_scan
-from pneumokit.outputs import make_private_folder
 from pneumokit.parallel import in_order
 from pneumokit.progress import track
+from pneumokit.writing import make_private_folder
 
 COPY_COLUMN = "altered copy"
-_SIZE = 224
+_PREPROCESSING = Preprocessing(224)
 
 
-def top_up(cases: Sequence[Case], folder: Path, seed: int) -> list[Case]:
+def oversample(cases: Sequence[Case], folder: Path, seed: int) -> list[Case]:
     """Write copies to `folder` until the classes are even. Each keeps its source's patient."""
     counts = Counter(case.label for case in cases)
     sources: list[Case] = []
@@ -32,16 +32,18 @@ def top_up(cases: Sequence[Case], folder: Path, seed: int) -> list[Case]:
     def copy(number: int) -> Case | None:
         source, path = sources[number], folder / f"{number}.png"
         try:
-            film = prepare(read_scan(source.path, detail=detail_for(_SIZE)), _SIZE)
+            inputs = _PREPROCESSING.apply(read_scan(source.path, detail=_PREPROCESSING.detail))
         except UnreadableError:  # The source itself is reported.
             return None
         make_private_folder(folder)
-        altered(Image.fromarray(film.pixels), np.random.default_rng([seed, number])).save(
-            path, compress_level=1
+        altered(
+            Image.fromarray(inputs[len(inputs) // 2].pixels), np.random.default_rng([seed, number])
+        ).save(path, compress_level=1)
+        return replace(
+            source, path=path, boxes=(), masks={}, columns={**source.columns, COPY_COLUMN: "yes"}
         )
-        return replace(source, path=path, boxes=(), columns={**source.columns, COPY_COLUMN: "yes"})
 
-    made = track(in_order(copy, range(len(sources))), "Topping up", len(sources))
+    made = track(in_order(copy, range(len(sources))), "Oversampling", len(sources))
     return [case for case in made if case is not None]
 
 

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pneumokit.datasets.cases import Case
-from pneumokit.datasets.checks.findings import Finding
+from pneumokit.datasets.checks.issues import Issue
 from pneumokit.datasets.survey import read_case
-from pneumokit.imaging.preprocessing import prepare
+from pneumokit.imaging.preprocessing import Preprocessing
 from pneumokit.imaging.scan import CT, XRAY
 from pneumokit.inference.gate import modality_of
 from pneumokit.training.recipe import Recipe
 
 _FILMS_TO_LOOK_AT = 15
-_SIZE = 128
+_PREPROCESSING = Preprocessing(128)
+UNWANTED = "of a modality that is not wanted, or that has too few films to train on"
 
 
 def with_modalities(cases: Sequence[Case], recipe: Recipe) -> list[Case]:
@@ -44,10 +45,10 @@ def trainable(cases: Sequence[Case], recipe: Recipe) -> list[str]:
     return fit or [modality for modality, _ in commonest]
 
 
-def missing_classes(cases: Sequence[Case], classes: Sequence[str]) -> list[Finding]:
+def missing_classes(cases: Sequence[Case], classes: Sequence[str]) -> list[Issue]:
     """An encoder cannot give a class that it never saw, and it speaks against it in a pair."""
     return [
-        Finding(
+        Issue(
             "class_missing_in_modality",
             "warning",
             f"No {modality} training film is labelled {', '.join(missing)}, so the model will not "
@@ -64,6 +65,8 @@ def _labels(cases: Sequence[Case], modality: str, split: str) -> set[str]:
 
 
 def _look(cases: Sequence[Case]) -> str:
-    scans = (read_case(case, _SIZE) for case in cases[:: -(-len(cases) // _FILMS_TO_LOOK_AT)])
-    looks = Counter(modality_of(scan, prepare(scan, _SIZE)) for scan in scans)
+    scans = (
+        read_case(case, _PREPROCESSING) for case in cases[:: -(-len(cases) // _FILMS_TO_LOOK_AT)]
+    )
+    looks = Counter(modality_of(scan, _PREPROCESSING.apply(scan)[0]) for scan in scans)
     return CT if looks[CT] > looks[XRAY] else XRAY

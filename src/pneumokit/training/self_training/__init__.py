@@ -1,0 +1,1 @@
+"""Learning from unlabelled films by pseudo-labels."""
