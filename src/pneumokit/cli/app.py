@@ -9,20 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from pneumokit.cli import (
-    audit,
-    calibrate,
-    compare,
-    demo,
-    evaluate,
-    explain,
-    pacs,
-    predict,
-    recipes,
-    serve,
-    train,
-    tune,
-)
+from pneumokit.cli import clinic, demo, evaluation, predict, training
 from pneumokit.errors import PneumokitError, UsageError
 from pneumokit.progress import printable
 
@@ -49,16 +36,16 @@ class _StrictCommand(TyperCommand):
 for command in (
     demo.demo,
     predict.predict,
-    train.train,
-    evaluate.evaluate,
-    calibrate.calibrate,
-    audit.audit,
-    explain.explain,
-    compare.compare,
-    tune.tune,
-    recipes.recipes,
-    serve.serve,
-    pacs.pacs,
+    training.train,
+    evaluation.evaluate,
+    evaluation.calibrate,
+    evaluation.audit,
+    training.explain,
+    training.compare,
+    training.tune,
+    training.recipes,
+    clinic.serve,
+    clinic.pacs,
 ):
     app.command(cls=_StrictCommand)(command)
 

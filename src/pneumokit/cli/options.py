@@ -22,12 +22,6 @@ Settings = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change a recipe setting. Repeatable."),
 ]
 Force = Annotated[bool, Option("--force", help="Score even what the gate refuses.")]
-Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes any free port.")]
-Certificate = Annotated[
-    Path | None,
-    Option("--tls-cert", metavar="FILE", help="Listen with TLS, under this certificate."),
-]
-Key = Annotated[Path | None, Option("--tls-key", metavar="FILE", help="The certificate's key.")]
 LabelMap = Annotated[
     list[str] | None,
     Option(
@@ -46,7 +40,7 @@ Columns = Annotated[
 ]
 Positive = Annotated[
     str | None,
-    Option(metavar="LABEL", help="The finding to detect. Of several, it faces all the rest."),
+    Option(metavar="LABEL", help="The positive class. Of several labels, one versus the rest."),
 ]
 
 
@@ -59,7 +53,7 @@ class LabelOptions(TypedDict):
 
 
 def label_options(label_map: LabelMap, columns: Columns, positive: Positive) -> LabelOptions:
-    """The three options, parsed."""
+    """`--map`, `--column` and `--positive` as keyword arguments."""
     return {
         "label_map": pairs("--map", label_map),
         "columns": pairs("--column", columns),
@@ -68,9 +62,9 @@ def label_options(label_map: LabelMap, columns: Columns, positive: Positive) -> 
 
 
 def typed_settings(given: Settings) -> dict[str, Any]:
-    """Each value as TOML reads it, or else as plain text."""
+    """The `--set` options, with each value parsed as TOML, or else kept as text."""
     settings: dict[str, Any] = {}
-    for item in given or []:  # As layers: each goes on top of the recipe and those before it.
+    for item in given or []:  # One at a time, since a later value may override an earlier one.
         settings |= pairs("--set", [item])
     for key, text in settings.items():
         with suppress(ValueError, RecursionError):

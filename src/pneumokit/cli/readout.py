@@ -1,4 +1,4 @@
-"""Metrics and findings on the terminal."""
+"""Metrics and a data set's issues on the terminal."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ _EXAMPLES = 3
 
 
 def show_metrics(metrics: Mapping[str, Any]) -> None:
-    """Each model's headline figures, then whatever makes them untrustworthy."""
+    """Each model's headline metrics, then whatever makes them untrustworthy."""
     split = "all films" if metrics["split"] == "all" else f"{metrics['split']} split"
     for results in metrics.get("models", [metrics]):
         films = results["films"]
@@ -23,14 +23,13 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
             say(f"  {METRIC_NAMES[key]:<12} {estimate_text(results[key], key)}")
     for pair in metrics.get("comparisons", []):
         if pair["metric"] == "auc" and pair["p_holm"] is not None:
-            gap = estimate_text(pair["difference"], "auc")
-            say(_difference("AUC", pair, gap))
+            _show_difference("AUC", pair)
     for row in metrics.get("modalities", {}).get("rows", []):
         say(f"  Accuracy, {row['name']} ({row['films']}): {estimate_text(row['accuracy'])}")
     for name, value in metrics.get("text", {}).items():
         say(f"  {name:<22} {value:.3f}")
-    findings = [Issue(**finding) for finding in metrics["findings"]]
-    show_issues([finding for finding in findings if finding.spoils_metrics])
+    issues = [Issue(**fields) for fields in metrics["findings"]]
+    show_issues([issue for issue in issues if issue.spoils_metrics])
     say()
 
 
@@ -46,40 +45,39 @@ def show_comparison(metrics: Mapping[str, Any]) -> None:
         if row["not_run"]:
             say(f"{row['recipe']:<{width}}{'not run: no weights':<47}{published:>9}")
             continue
-        figures = f"{estimate_text(row['accuracy']):<23}{estimate_text(row['auc'], 'auc'):<24}"
+        estimates = f"{estimate_text(row['accuracy']):<23}{estimate_text(row['auc'], 'auc'):<24}"
         costs = f"{row['epochs']:>8}{row['image_size']:>8}"
         costs += f"{row['megabytes']:>8.1f}{row['milliseconds']:>8.1f}"
-        say(f"{row['recipe']:<{width}}{figures}{published:>9}{costs}")
+        say(f"{row['recipe']:<{width}}{estimates}{published:>9}{costs}")
     for pair in metrics["comparisons"]:
         if pair["metric"] == "accuracy" and pair["p_holm"] < 0.05:
-            gap = estimate_text(pair["difference"])
-            say(_difference("accuracy", pair, gap))
-    for caveat in dict.fromkeys(
-        c for row in metrics["recipes"] for c in row.get("caveats", {}).values()
-    ):
+            _show_difference("accuracy", pair)
+    caveats = [text for row in metrics["recipes"] for text in row.get("caveats", {}).values()]
+    for caveat in dict.fromkeys(caveats):
         say(f"WARNING: {caveat}")
 
 
-def _difference(metric: str, pair: Mapping[str, Any], gap: str) -> str:
-    return (
-        f"Difference in {metric}, {pair['first']} minus {pair['second']}: {gap}, "
+def _show_difference(name: str, pair: Mapping[str, Any]) -> None:
+    gap = estimate_text(pair["difference"], pair["metric"])
+    say(
+        f"Difference in {name}, {pair['first']} minus {pair['second']}: {gap}, "
         f"Holm-adjusted p = {pair['p_holm']:.2g}"
     )
 
 
-def show_issues(findings: Sequence[Issue]) -> None:
-    """Findings of one kind together, with a few examples and what to do."""
-    for group in grouped(findings):
+def show_issues(issues: Sequence[Issue]) -> None:
+    """Issues of one kind together, with a few examples and what to do."""
+    for group in grouped(issues):
         first = group[0]
+        heading = f"{first.severity.upper()}: {first.kind.replace('_', ' ')}"
+        if len(group) > 1:
+            heading += f" ({len(group)})"
         say()
-        say(
-            f"{first.severity.upper()}: {first.kind.replace('_', ' ')}"
-            + f" ({len(group)})" * (len(group) > 1)
-        )
+        say(heading)
         shown = group[:_EXAMPLES] if first.paths else group
-        for finding in shown:
-            say(f"  {finding.message}")
-            for path in finding.paths[:_EXAMPLES]:
+        for issue in shown:
+            say(f"  {issue.message}")
+            for path in issue.paths[:_EXAMPLES]:
                 say(f"    {path}")
         if len(group) > len(shown):
             say(f"  ... and {len(group) - len(shown)} more, which the JSON lists.")

@@ -21,7 +21,6 @@ def run_server(
     access: Access,
     port: int,
     database: Path,
-    *,
     certificate: Path | None = None,
     key: Path | None = None,
 ) -> None:
