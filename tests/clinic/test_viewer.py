@@ -64,7 +64,7 @@ def test_a_folder_becomes_a_worklist_that_is_read_by_keyboard(films, bundled, tm
         rows = page.locator(".film:not(.refused) .name").all_text_contents()
         assert rows == [f"films/{p.path.split('/')[-1]}" for p in (first, second)]
         expect(page.locator(".refused.film", has_text=MARKUP)).to_contain_text("does not look like")
-        expect(page.locator("#call")).to_have_text(first.label)
+        expect(page.locator("#predicted")).to_have_text(first.label)
         expect(page.locator("#corner-right")).to_contain_text("Zoom")
 
         seen = [picture(page)]
@@ -135,8 +135,8 @@ def test_a_probability_just_below_the_threshold_reads_as_below_it(bundled, tmp_p
     with viewer(tmp_path, "--model", model) as page:
         expect(page.locator("#model")).to_contain_text("close")
         page.locator("#files").set_input_files(path)
-        expect(page.locator("#call")).to_have_text("no pneumonia")
-        shown, least = re.findall(r"([\d.]+)%", page.locator("#chances").inner_text())
+        expect(page.locator("#predicted")).to_have_text("no pneumonia")
+        shown, least = re.findall(r"([\d.]+)%", page.locator("#probabilities").inner_text())
         assert float(shown) < float(least)
         expect(page.locator(".film b")).to_have_text(f"{shown}%")
 
@@ -146,11 +146,36 @@ def test_a_model_of_two_diseases_clears_no_film_and_does_not_speak_of_pneumonia(
     with viewer(tmp_path, "--model", model) as page:
         expect(page.locator("#model")).to_contain_text("kinds")
         page.locator("#files").set_input_files(save(tmp_path / "a.png", chest()))
-        expect(page.locator("#call")).to_have_text("bacterial")
+        expect(page.locator("#predicted")).to_have_text("bacterial")
         text = page.locator("body").inner_text().lower()
         assert "not flagged" not in text
         assert "pneumonia" not in text
     assert "pneumonia" not in (tmp_path / "log").read_text().lower()
+
+
+def test_a_negative_class_that_is_not_normal_is_not_flagged(tmp_path):
+    model = ungated_model(tmp_path / "covid.onnx", classes=("no COVID-19", "COVID-19"), threshold=1)
+    with viewer(tmp_path, "--model", model) as page:
+        expect(page.locator("#model")).to_contain_text("covid")
+        page.locator("#files").set_input_files(save(tmp_path / "a.png", chest()))
+        expect(page.locator("#worklist h2")).to_have_text("Not flagged (1)")
+
+
+@pytest.mark.parametrize("own_study", [False, True])
+def test_ct_past_the_upload_limit_is_an_error_and_is_never_scored_in_pieces(tmp_path, own_study):
+    slices = ct_slices(phantom(3, slices=8))
+    for number, dataset in enumerate(slices):
+        dataset.add_new("EncapsulatedDocument", "OB", bytes(2**18))  # Eight are past 1 MiB.
+        if own_study:
+            dataset.StudyInstanceUID = f"1.2.3.{number}"
+        dataset.SeriesInstanceUID = f"1.2.4.{number if own_study else number // 2}"
+    folder = save_series(tmp_path / "ct", slices)
+    model = ungated_model(tmp_path / "ct.onnx", modality="CT")
+    with viewer(tmp_path, "--model", model, "--max-upload", 1) as page:
+        expect(page.locator("#model")).to_contain_text("for CT")
+        page.locator("#folder").set_input_files(folder)
+        expect(page.locator("#progress")).to_have_text("Results: 1.")
+        expect(page.locator(".refused.film")).to_contain_text("scored only whole")
 
 
 def test_ct_is_grouped_as_predict_groups_it(tmp_path):

@@ -14,13 +14,13 @@ from pneumokit.inference.prediction import notice
 
 
 def secondary_capture(result: Result, summary: str, attributes: dict[str, Any]) -> Dataset | None:
-    """None where there is no score to draw."""
+    """The image with its heat map, or None where it was not assessed."""
     model = result.model
     if result.scan is None or result.prediction.status != "assessed":
         return None
     footer = f"{MAKER} {VERSION}, model {model.name}, SHA-256 {model.file.sha256[:16]}"
     capture = sc.SCImage.from_ref_dataset(
-        result.reference.first,
+        result.first_image,
         np.asarray(draw_result(result.scan, result.prediction, footer=footer)),
         "RGB",
         8,

@@ -8,7 +8,8 @@ from pydicom.sr.coding import Code
 
 from pneumokit.clinic.dicom.result import VERSION, Result
 from pneumokit.clinic.dicom.source_reference import derived_uid
-from pneumokit.datasets.labels import detects_pneumonia, has_normal_class
+from pneumokit.clinic.negative_class import negative_class
+from pneumokit.datasets.labels import detects_pneumonia
 from pneumokit.imaging.scan import MAKER
 from pneumokit.inference.prediction import notice
 
@@ -25,12 +26,12 @@ _PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
 
 
 def structured_report(result: Result, summary: str, attributes: dict[str, Any]) -> Dataset:
-    """An Enhanced SR, which is the plainest class that holds numbers."""
-    model, images = result.model, result.reference.images
+    """An Enhanced SR, which is the simplest SOP class that holds numbers."""
+    model, images = result.model, result.images
     parameters = [f"Model: {model.name}", f"SHA-256: {model.file.sha256}"]
     if model.threshold:
         parameters.append(f"Threshold: {model.threshold:.4g}")
-    tracking_uid = derived_uid(result.reference.series_uid(model.file.sha256), *images)
+    tracking_uid = derived_uid(result.series_uid(), *images)
     group = sr.MeasurementsAndQualitativeEvaluations(
         sr.TrackingIdentifier(tracking_uid, f"{MAKER} result"),
         algorithm_id=sr.AlgorithmIdentification(MAKER, VERSION, parameters),
@@ -52,7 +53,7 @@ def structured_report(result: Result, summary: str, attributes: dict[str, Any]) 
 
 
 def _evaluations(result: Result) -> list[sr.QualitativeEvaluation]:
-    """A model of other classes gives its call in words only."""
+    """Pneumonia as a coded finding. Any other predicted class is given only in the comment."""
     classes = result.model.classes
     if not detects_pneumonia(classes):
         return []
@@ -72,7 +73,7 @@ def _measurements(result: Result) -> list[sr.Measurement]:
         probability[0].ContentSequence = sr.ContentSequence([of_pneumonia])
         found.append(probability)
     # PS3.16 defines certainty for a finding that was detected, and a negative has none.
-    if not (has_normal_class(classes) and label == classes[0]):
+    if label != negative_class(classes):
         found.append(_percentage(_CERTAINTY, probabilities[label]))
     return found
 

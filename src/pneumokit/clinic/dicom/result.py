@@ -11,9 +11,9 @@ from pydicom import Dataset
 
 from pneumokit.clinic.dicom.source_reference import (
     PATIENT_AND_STUDY,
-    SourceReference,
+    derived_uid,
     instances_of,
-    source_reference,
+    source_references,
     text_of,
 )
 from pneumokit.imaging.reader import Source
@@ -36,18 +36,28 @@ class Result:
     prediction: Prediction
 
     @cached_property
-    def reference(self) -> SourceReference:
-        """Raises `FaultyTagError` where no valid object can refer to the source."""
-        return source_reference(self.source, self.header)
+    def images(self) -> dict[str, Dataset]:
+        """The source's instances by UID. Raises `FaultyTagError` where a tag rules them out."""
+        return source_references(self.source, self.header)
+
+    @property
+    def first_image(self) -> Dataset:
+        """The instance that carries the patient and the study."""
+        return next(iter(self.images.values()))
+
+    def series_uid(self, *kind: str) -> str:
+        """The series of this model's objects of one kind, for the source's series."""
+        first, model_hash = self.first_image, self.model.file.sha256
+        return derived_uid(first.StudyInstanceUID, first.SeriesInstanceUID, model_hash, *kind)
 
     @cached_property
     def key_images(self) -> list[Dataset]:
         """The film, or the most suspicious slices of a series."""
         if not (is_series(self.source) and self.prediction.slices):
-            return [self.reference.first]
+            return [self.first_image]
         frames = self.source.ordered()[0]
         uids = [frames[one.number - 1].uid for one in self.prediction.slices[:SLICES_SHOWN]]
-        return [self.reference.images[uid] for uid in dict.fromkeys(uids)]
+        return [self.images[uid] for uid in dict.fromkeys(uids)]
 
     @cached_property
     def summary(self) -> str:

@@ -23,13 +23,13 @@ from pneumokit.inference.model import Model
 from pneumokit.inference.prediction import Prediction
 from pneumokit.writing import make_private_folder, replacing
 
-# It quotes the patient's name, whenever that is a single word.
+# highdicom's warning about a one-word name would print the patient's name.
 warnings.filterwarnings("ignore", message=r"(?s)The string .* is unlikely to represent")
 
 
 @dataclass(frozen=True)
 class ObjectKind:
-    """One of a result's objects. Each of its `sop_classes` can hold it, and the plainest is first.
+    """One of a result's objects. Any of its `sop_classes` can hold it; the simplest is first.
 
     `build(result, summary, attributes)` gives None where a result has no such object.
     """
@@ -65,7 +65,7 @@ def result_objects(
     objects = []
     for kind in OBJECT_KINDS:
         attributes = {
-            "series_instance_uid": result.reference.series_uid(model_hash, kind.name),
+            "series_instance_uid": result.series_uid(kind.name),
             "sop_instance_uid": derived_uid(result.fingerprint, kind.name, *history),
             "series_number": kind.series_number,
             "instance_number": version,
@@ -104,7 +104,21 @@ def cause_of(error: Exception) -> str:
 
 
 class DicomWriter:
-    """For `Model.stream(..., then=)`: writes each prediction's objects, privately, to `folder`."""
+    """Write each prediction as a DICOM structured report and a secondary capture of its heat map.
+
+    Give it to `Model.stream` as `then`. Each prediction then has its files' paths in `dicom`, or
+    the reason why there are none in `dicom_error`.
+
+    Args:
+        model: The model that makes the predictions.
+        folder: Where the files go. It is made if need be, and only you can read them.
+
+    Example:
+        >>> model = pneumokit.load_model()
+        >>> writer = pneumokit.DicomWriter(model, "results")
+        >>> for prediction in model.stream("film.dcm", then=writer):
+        ...     report, heat_map = prediction.dicom
+    """
 
     def __init__(self, model: Model, folder: Path | str) -> None:
         self._model, self._folder = model, Path(folder)

@@ -1,8 +1,7 @@
-"""What a result says of its source: the patient, the study and the images, made valid."""
+"""A result's references to its source: valid patient, study and image attributes."""
 
 import re
 import uuid
-from dataclasses import dataclass
 from typing import Any
 
 from pydicom import Dataset, config
@@ -35,37 +34,24 @@ class FaultyTagError(PneumokitError):
     """No valid result can refer to this source. The message names the tag, and never its value."""
 
 
-@dataclass(frozen=True, eq=False)
-class SourceReference:
-    """A source's instances, by their UIDs."""
-
-    images: dict[str, Dataset]
-
-    @property
-    def first(self) -> Dataset:
-        """The image that carries the patient and the study."""
-        return next(iter(self.images.values()))
-
-    def series_uid(self, *purpose: str) -> str:
-        """The same for every result of this kind from this source series."""
-        return derived_uid(self.first.StudyInstanceUID, self.first.SeriesInstanceUID, *purpose)
-
-
 def derived_uid(*parts: str) -> str:
     """A UID that depends on `parts` alone."""
     return f"2.25.{uuid.uuid5(_NAMESPACE, '|'.join(parts)).int}"
 
 
 def instances_of(source: Source, header: Dataset) -> dict[str, str]:
-    """The series UID of each of a source's instances, since a merged series has several."""
+    """From each instance UID of a source to its series UID. A merged series has several."""
     series = text_of(header, "SeriesInstanceUID")
     frames = source.frames if is_series(source) else []
     found = {frame.uid: frame.series_uid for frame in frames}
     return dict(sorted(found.items())) or {text_of(header, "SOPInstanceUID"): series}
 
 
-def source_reference(source: Source, header: Dataset) -> SourceReference:
-    """Raises `FaultyTagError` where a tag that ties a result to its study is missing or invalid."""
+def source_references(source: Source, header: Dataset) -> dict[str, Dataset]:
+    """Each of a source's instances by its UID. The first also has the patient and study tags.
+
+    Raises `FaultyTagError` where a tag that ties a result to its study is missing or invalid.
+    """
     study = _uid("StudyInstanceUID", text_of(header, "StudyInstanceUID"))
     sop_class = _uid("SOPClassUID", text_of(header, "SOPClassUID"))
     if UID(sop_class).type != "SOP Class" or UID(sop_class).is_retired:
@@ -76,7 +62,7 @@ def source_reference(source: Source, header: Dataset) -> SourceReference:
         image.StudyInstanceUID, image.SOPClassUID = study, sop_class
         image.SeriesInstanceUID = _uid("SeriesInstanceUID", series)
         image.SOPInstanceUID = _uid("SOPInstanceUID", instance)
-    reference = SourceReference(images)
+    first = next(iter(images.values()))
     for keyword in PATIENT_AND_STUDY:
         text = text_of(header, keyword)
         if not _is_valid(keyword, text):
@@ -84,8 +70,8 @@ def source_reference(source: Source, header: Dataset) -> SourceReference:
                 raise FaultyTagError(f"the source's {keyword} is not valid")
             text = ""
         if text or keyword not in _OPTIONAL:
-            setattr(reference.first, keyword, text)
-    return reference
+            setattr(first, keyword, text)
+    return images
 
 
 def text_of(header: Dataset, keyword: str) -> str:

@@ -1,4 +1,4 @@
-"""A node's health: what it says of itself, and what another process can see."""
+"""A node's health: the faults that it records, and the status that another process reads."""
 
 import sqlite3
 import threading
@@ -17,7 +17,7 @@ _LONGEST_WAIT_SECONDS = 300
 
 
 class Health:
-    """The faults that stand, by kind. May be shared between threads, and never stops one."""
+    """The current faults, by kind. May be shared between threads, and never raises."""
 
     def __init__(self, spool: Spool, ledger: Ledger, quiet_seconds: float) -> None:
         self._heartbeat, self._ledger = spool.folder / _HEARTBEAT, ledger

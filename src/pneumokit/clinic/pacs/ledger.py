@@ -41,7 +41,7 @@ CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT);
 
 @dataclass(frozen=True)
 class Revision:
-    """What tells a result from the next for the same input.
+    """One version of the result for a film or series.
 
     `checksums` has each image that it covers, and `reports` the class, series and instance UID of
     each report that the next must supersede. A `merged` series had several series UIDs.
@@ -54,27 +54,22 @@ class Revision:
     merged: bool = False
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A result that nothing has superseded."""
+@dataclass(frozen=True, kw_only=True)
+class Entry(Revision):
+    """A stored revision that nothing has superseded, with the columns that scoring needs."""
 
-    row: int
+    rowid: int
     series: str | None
     images: int
     status: str
     dicom_error: str | None
-    revision: Revision
-
-    @property
-    def checksums(self) -> dict[str, int]:
-        """The images that it covers."""
-        return self.revision.checksums
 
 
 class Ledger:
-    """May be shared between threads. `setup` tells apart results under other models or modes.
+    """The node's database of results. May be shared between threads.
 
-    Without a `setup` it is only read, and so an older format is left as it is.
+    `setup` names the model and mode: only results with the same one supersede each other. Without
+    it the ledger is only read, and so an older format is not migrated.
     """
 
     def __init__(self, folder: Path, setup: str = "") -> None:
@@ -87,17 +82,14 @@ class Ledger:
         self._lock = threading.Lock()
 
     def current(self, job: str) -> list[Entry]:
-        """The results that stand for a film, or for the series of a CT study."""
+        """The current results for a film, or for the series of a CT study."""
         query = (
             "SELECT rowid, series, images, status, dicom_error, revision FROM results "
             "WHERE job = ? AND setup = ? AND superseded IS NULL ORDER BY rowid"
         )
         with self._lock:
             rows = self._database.execute(query, (job, self._setup)).fetchall()
-        return [
-            Entry(row, series, images, status, error, Revision(**json.loads(revision)))
-            for row, series, images, status, error, revision in rows
-        ]
+        return [Entry(**json.loads(row.pop("revision")), **row) for row in map(dict, rows)]
 
     def add(
         self, job: str, record: Mapping[str, Any], revision: Revision, superseded: Iterable[Entry]
@@ -109,17 +101,17 @@ class Ledger:
             database.execute(f"INSERT INTO results VALUES ({', '.join('?' * len(cells))})", cells)
             database.executemany(
                 "UPDATE results SET superseded = ? WHERE rowid = ?",
-                [(record["time"], entry.row) for entry in superseded],
+                [(record["time"], entry.rowid) for entry in superseded],
             )
 
     def save_notes(self, notes: Mapping[str, str]) -> None:
-        """Replace what the node says of its health."""
+        """Replace the node's faults and counters, which `--status` reads."""
         with self._lock, self._database as database:
             database.execute("DELETE FROM notes")
             database.executemany("INSERT INTO notes VALUES (?, ?)", notes.items())
 
     def notes(self) -> dict[str, str]:
-        """What the node last said of its health."""
+        """The faults and counters that the node last saved."""
         with self._lock:
             return dict(self._database.execute("SELECT name, value FROM notes"))
 

@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -25,9 +25,9 @@ _WATCH_SECONDS = 5
 
 @contextmanager
 def running_node(
-    model: Model, settings: Settings, told: Callable[[dict[str, Any]], object] = lambda _: None
+    model: Model, settings: Settings, on_result: Callable[[dict[str, Any]], object] = lambda _: None
 ) -> Iterator[int]:
-    """Listen until the block ends, and give the port. `told` hears each result, on any thread."""
+    """Listen until the block ends, and yield the port. Workers call `on_result(record)`."""
     spool, peer = Spool(settings.folder), settings.destination
     with ExitStack() as stack:
         with usable_folder(spool.folder):
@@ -40,12 +40,7 @@ def running_node(
         health.beat()
         scu = StorageScu(peer, settings, spool, health) if peer else None
         threads: list[threading.Thread] = []
-
-        def tell(record: dict[str, Any]) -> None:
-            if scu:
-                scu.wake()
-            with suppress(Exception):  # Such as a full log. The ledger has the result.
-                told(record)
+        stopped = threading.Event()
 
         def start(work: Callable[[], None], stop: Callable[[], None]) -> None:
             (thread := threading.Thread(target=work, daemon=True)).start()
@@ -53,21 +48,31 @@ def running_node(
             stack.callback(thread.join)
             stack.callback(stop)
 
+        def watch() -> None:
+            while not stopped.is_set():
+                if not all(thread.is_alive() for thread in threads):
+                    health.report("workers", "a worker has died; restart the node")
+                try:
+                    expire_slices(spool, queue, settings.keep_hours)
+                    health.report("retention", None)
+                except OSError as error:
+                    health.report("retention", f"kept slices cannot be deleted: {error.strerror}")
+                health.beat()
+                stopped.wait(_WATCH_SECONDS)
+
         if scu:
             start(scu.run, scu.stop)
-        scorer = Scorer(model, spool, ledger, health, peer is not None, tell)
+        scorer = Scorer(model, spool, ledger, health, scu, on_result)
         for _ in range(usable_cores()):
             start(partial(_work, scorer, queue), queue.close)
-        expire = partial(expire_slices, spool, queue, settings.keep_hours)
-        stopped = threading.Event()
-        start(partial(_watch, threads, expire, health, stopped), stopped.set)
+        start(watch, stopped.set)
         yield stack.enter_context(StorageScp(settings, spool, queue, health).listening())
 
 
 def _work(scorer: Scorer, queue: ScoringQueue) -> None:
     while (names := queue.take()) is not None:
         try:
-            scorer.answer(names)
+            scorer.score_job(names)
             scorer.health.report("scoring", None)
         except Exception as error:  # Such as a full disk. The images stay, and are tried again.
             for name in names:
@@ -77,21 +82,3 @@ def _work(scorer: Scorer, queue: ScoringQueue) -> None:
             scorer.health.report("scoring", f"a result cannot be stored yet ({cause})")
         finally:
             queue.done(job_of(names[0]))
-
-
-def _watch(
-    threads: list[threading.Thread],
-    expire: Callable[[], None],
-    health: Health,
-    stopped: threading.Event,
-) -> None:
-    while not stopped.is_set():
-        if not all(thread.is_alive() for thread in threads):
-            health.report("workers", "a worker has died; restart the node")
-        try:
-            expire()
-            health.report("retention", None)
-        except OSError as error:
-            health.report("retention", f"kept slices cannot be deleted: {error.strerror}")
-        health.beat()
-        stopped.wait(_WATCH_SECONDS)

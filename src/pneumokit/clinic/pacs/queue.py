@@ -9,10 +9,10 @@ from pneumokit.clinic.pacs.spool import is_slice, job_of
 
 
 class ScoringQueue:
-    """Jobs, each with one worker at a time: a film, due at once, or a CT study, due when quiet.
+    """A job is a film, due at once, or a CT study, due after `quiet_seconds` with no new slice.
 
-    The `suspects` were being scored when a node died. They go first and alone, so that the one
-    that kills it again takes no other with it.
+    Only one worker has a job at a time. The `suspects` were being scored when a node died. They go
+    first and one by one, so that another crash is counted only against the job that caused it.
     """
 
     def __init__(
@@ -30,7 +30,7 @@ class ScoringQueue:
         self._suspects = set(suspects) & set(self._names)
 
     def add(self, name: str, delay: float = 0) -> None:
-        """Queue a spooled image. A slice puts off the rest of its study."""
+        """Queue a spooled image. A slice restarts its study's wait."""
         job = job_of(name)
         with self._change:
             self._names.setdefault(job, []).append(name)

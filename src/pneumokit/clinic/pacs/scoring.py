@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,6 +17,7 @@ from pneumokit.clinic.dicom.source_reference import instances_of, text_of
 from pneumokit.clinic.pacs.health import Health
 from pneumokit.clinic.pacs.ledger import Entry, Ledger, Revision
 from pneumokit.clinic.pacs.spool import Spool, image_of, is_slice, job_of
+from pneumokit.clinic.pacs.storage_scu import StorageScu
 from pneumokit.clinic.storage import private_folder, write_durably
 from pneumokit.imaging.headers import header_of
 from pneumokit.imaging.reader import Source
@@ -47,27 +49,27 @@ class _Input:
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """`sends` says whether results are also made into DICOM objects. `told` hears each result."""
+    """Scores jobs and records their results. With an `scu`, it also spools DICOM objects."""
 
     model: Model
     spool: Spool
     ledger: Ledger
     health: Health
-    sends: bool
-    told: Callable[[dict[str, Any]], object]
+    scu: StorageScu | None
+    on_result: Callable[[dict[str, Any]], object]
 
-    def answer(self, names: Sequence[str]) -> None:
-        """Objects, then the ledger, then removal: a kill between only repeats the same UIDs."""
+    def score_job(self, names: Sequence[str]) -> None:
+        """Score a job's files. They are deleted last, so a kill only repeats the same result."""
         job, paths = job_of(names[0]), [self.spool.incoming / name for name in names]
         paths = [path for path in paths if path.exists()]
         if paths and is_slice(names[0]):
-            self._answer_study(job, paths)
+            self._score_study(job, paths)
         for path in paths:
             if not is_slice(path.name):
-                self._answer(_Input(job, path, [path], {job: 0}, self.ledger.current(job)))
+                self._score(_Input(job, path, [path], {job: 0}, self.ledger.current(job)))
             path.unlink(missing_ok=True)
 
-    def _answer_study(self, job: str, arrived: list[Path]) -> None:
+    def _score_study(self, job: str, arrived: list[Path]) -> None:
         """Group all of a study that is here as `predict` would, and score what has changed."""
         with self.spool.attempt(job, "headers") as deaths:
             # All in one folder, since a file's folder is evidence to `group_series`.
@@ -87,23 +89,23 @@ class Scorer:
             now_refused = series.fault and any(entry.status == "assessed" for entry in same)
             sent_again = not set(new).isdisjoint(series.paths)
             if not same or (not uncovered and (now_refused or sent_again)):
-                self._answer(_Input(job, series, series.paths, checksums, covered, bool(uncovered)))
+                self._score(_Input(job, series, series.paths, checksums, covered, bool(uncovered)))
         for path in sorted(ungrouped):
             checksums = _checksums([path])
             earlier = [e for e in self.ledger.current(job) if set(e.checksums) == set(checksums)]
-            self._answer(_Input(job, path, [path], checksums, earlier))
+            self._score(_Input(job, path, [path], checksums, earlier))
 
-    def _answer(self, given: _Input) -> None:
+    def _score(self, given: _Input) -> None:
         with self.spool.attempt(given.job, min(given.checksums)) as deaths:
             if deaths >= _MOST_DEATHS:
                 self._set_aside(given, deaths)
             else:
-                self._publish(given, *self._examine(given), sends=self.sends)
+                self._publish(given, *self._examine(given))
 
     def _set_aside(self, given: _Input, deaths: int) -> None:
         # If even this report has killed the node, the ledger alone gets the result.
-        sends = self.sends and deaths == _MOST_DEATHS
-        self._publish(given, None, Prediction(None, "error", reason=_DEADLY), sends=sends)
+        scorer = self if deaths == _MOST_DEATHS else replace(self, scu=None)
+        scorer._publish(given, None, Prediction(None, "error", reason=_DEADLY))
         folder = private_folder(self.spool.set_aside / given.job)
         for path in given.paths:
             path.replace(folder / path.name)
@@ -124,21 +126,19 @@ class Scorer:
             prediction = replace(prediction, reason=reason)
         return scan, prediction
 
-    def _publish(
-        self, given: _Input, scan: Scan | None, prediction: Prediction, *, sends: bool
-    ) -> None:
-        """Spool and record a result, unless it is the one that already stands."""
+    def _publish(self, given: _Input, scan: Scan | None, prediction: Prediction) -> None:
+        """Spool and record a result, unless it equals the current one."""
         header = header_of(given.source) or Dataset()
         result = Result(self.model, given.source, header, scan, prediction)
-        earlier = [entry.revision for entry in given.superseded]
-        is_same = [revision.fingerprint for revision in earlier] == [result.fingerprint]
-        if is_same and not given.superseded[0].dicom_error:
+        earlier = given.superseded
+        is_same = [entry.fingerprint for entry in earlier] == [result.fingerprint]
+        if is_same and not earlier[0].dicom_error:
             return
-        version = 1 + max((revision.version for revision in earlier), default=0)
-        reports = [report for revision in earlier for report in revision.reports]
+        version = 1 + max((entry.version for entry in earlier), default=0)
+        reports = [report for entry in earlier for report in entry.reports]
         fault = None
         try:
-            objects = result_objects(result, version, reports) if sends else []
+            objects = result_objects(result, version, reports) if self.scu else []
             contents = file_contents(objects)
         except Exception as error:
             contents, fault = {}, cause_of(error)
@@ -152,8 +152,11 @@ class Scorer:
         record = _record(result, len(given.paths)) | {"dicom_error": fault, "version": version}
         merged = len(set(instances_of(given.source, header).values())) > 1
         revision = Revision(version, result.fingerprint, given.checksums, reports, merged)
-        self.ledger.add(given.job, record, revision, given.superseded)
-        self.told(record)
+        self.ledger.add(given.job, record, revision, earlier)
+        if self.scu:
+            self.scu.wake()
+        with suppress(Exception):  # Such as a full log. The ledger has the result.
+            self.on_result(record)
 
 
 def _checksums(slices: Sequence[Path]) -> dict[str, int]:
@@ -163,7 +166,7 @@ def _checksums(slices: Sequence[Path]) -> dict[str, int]:
 def _earlier(
     entries: list[Entry], series: Series, in_study: set[str]
 ) -> tuple[list[Entry], list[Entry]]:
-    """A series' results so far: those whose slices it still has, and those that had others."""
+    """A series' earlier results: those whose slices are all here, and those with some gone."""
     images = {image_of(path.name) for path in series.paths}
     uids = set(instances_of(series, series.header).values())
     covered: list[Entry] = []
@@ -171,13 +174,13 @@ def _earlier(
     for entry in entries:
         if not images.isdisjoint(entry.checksums) or entry.series in uids:
             is_here = images.issuperset(entry.checksums) and entry.images <= len(images)
-            if entry.revision.merged:  # More slices can show that it was several series.
+            if entry.merged:  # More slices can show that it was several series.
                 is_here = in_study.issuperset(entry.checksums)
             (covered if is_here else uncovered).append(entry)
         elif in_study.isdisjoint(entry.checksums):
             # With no series UID to go by, these could belong with slices that are now gone.
             is_lone = len(series.frames) == 1 and entry.images > 2
-            if is_lone or (entry.revision.merged and len(uids) == len(series.frames)):
+            if is_lone or (entry.merged and len(uids) == len(series.frames)):
                 uncovered.append(entry)
     return covered, uncovered
 
@@ -199,6 +202,6 @@ def _record(result: Result, images: int) -> dict[str, Any]:
 
 
 def _logged_uid(header: Dataset, keyword: str) -> str | None:
-    """Anything but digits and dots could be a name."""
+    """A UID for the log, or None unless it is digits and dots, since it could be a name."""
     text = text_of(header, keyword)
     return text[:128] if text.replace(".", "").isdecimal() else None

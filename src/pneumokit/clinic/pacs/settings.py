@@ -1,4 +1,4 @@
-"""How a node listens, whom it hears, and where it sends."""
+"""How a node listens, who may call it, and where it sends."""
 
 import re
 import ssl

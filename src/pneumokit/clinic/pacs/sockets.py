@@ -15,7 +15,7 @@ IDLE_SECONDS = 60
 
 
 def tune_socket(event: Event) -> None:
-    """Handles a new connection."""
+    """Handle `EVT_CONN_OPEN`: set the new socket's options, and how it is read."""
     wrapper: Any = event.assoc.dul.socket
     # Nagle's algorithm would add 40 ms to every short message.
     wrapper.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

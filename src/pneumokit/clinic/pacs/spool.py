@@ -12,7 +12,6 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -43,12 +42,12 @@ def spool_name(header: Dataset, nanoseconds: int | None = None) -> str:
 
 
 def image_of(name: str) -> str:
-    """What every arrival of one image shares."""
+    """The image's digest in a spooled name, which is the same each time that it is sent."""
     return name.partition(".")[0].rpartition("-")[2]
 
 
 def job_of(name: str) -> str:
-    """What is scored together: a film by itself, and a CT slice with its whole study."""
+    """The key of the unit of work: a film's own digest, or that of a CT slice's study."""
     return name.partition(".")[0].partition("-")[0]
 
 
@@ -57,41 +56,29 @@ def is_slice(name: str) -> bool:
     return "-" in name
 
 
-@dataclass(frozen=True)
 class Spool:
-    """Its files are the whole of the node's queue, so a restart goes on from them."""
+    """A node's folder. Its files are the whole of the queue, so a restart goes on from them.
 
-    folder: Path
+    Attributes:
+        incoming: Images that were acknowledged and have no result yet.
+        outgoing: Results that the PACS has not yet taken.
+        kept: Scored CT slices, in a folder for each study, in case more of it comes.
+        set_aside: Images on which the process died, in a folder for each job.
+        attempts: A file for each input that is being scored, which only a kill leaves behind.
+    """
 
-    @property
-    def incoming(self) -> Path:
-        """Images that were acknowledged and have no result yet."""
-        return self.folder / "incoming"
-
-    @property
-    def outgoing(self) -> Path:
-        """Results that the PACS has not yet taken."""
-        return self.folder / "outgoing"
-
-    @property
-    def kept(self) -> Path:
-        """Scored CT slices, in a folder for each study, in case more of it comes."""
-        return self.folder / "kept"
-
-    @property
-    def set_aside(self) -> Path:
-        """Images on which the process died, in a folder for each job."""
-        return self.folder / "set-aside"
-
-    @property
-    def attempts(self) -> Path:
-        """A file for each input that is being scored, which only a kill leaves behind."""
-        return self.folder / "attempts"
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.incoming = folder / "incoming"
+        self.outgoing = folder / "outgoing"
+        self.kept = folder / "kept"
+        self.set_aside = folder / "set-aside"
+        self.attempts = folder / "attempts"
 
     def claim(self) -> FileLock:
         """Make the folders, keep other nodes out, and drop what a kill left half written."""
         make_private_folder(self.folder)
-        # A moment's patience, since `is_claimed` takes the lock too.
+        # Wait a second, since `is_claimed` holds the lock for a moment.
         lock = FileLock(self.folder / ".lock", timeout=1, thread_local=False)
         try:
             lock.acquire()
@@ -115,7 +102,7 @@ class Spool:
             return True
 
     def free_bytes(self) -> int:
-        """What is left on its disk."""
+        """The free space on its disk."""
         return shutil.disk_usage(self.folder).free
 
     def accept(self, name: str, content: bytes) -> None:
@@ -133,7 +120,7 @@ class Spool:
 
     @contextmanager
     def attempt(self, job: str, image: str) -> Iterator[int]:
-        """Give the number of times that the process has died inside this block."""
+        """Mark an input as being scored. Yields how often the process has died on it before."""
         path = self.attempts / f"{job}-{image}"
         try:
             with open(path, "ab", opener=private_opener) as marks:
@@ -150,7 +137,7 @@ class Spool:
 
 @contextmanager
 def usable_folder(folder: Path) -> Iterator[None]:
-    """Turn a failure to use a node's folder, inside the block, into its cause."""
+    """Turn a file or database error inside the block into a `UsageError` with the cause."""
     try:
         yield
     except (OSError, sqlite3.Error, UsageError) as error:

@@ -40,17 +40,17 @@ class StorageScu:
             for sop_class in kind.sop_classes:
                 for syntax in _SYNTAXES:
                     self._entity.add_requested_context(sop_class, syntax)
-        self._news, self._stopped = threading.Event(), threading.Event()
+        self._new_result, self._stopped = threading.Event(), threading.Event()
         self._refused: dict[str, tuple[float, str]] = {}
 
     def wake(self) -> None:
         """There is a new result."""
-        self._news.set()
+        self._new_result.set()
 
     def stop(self) -> None:
         """Let `run` return."""
         self._stopped.set()
-        self._news.set()
+        self._new_result.set()
 
     def run(self) -> None:
         """Deliver until stopped. While the PACS is away, try at growing intervals."""
@@ -58,7 +58,7 @@ class StorageScu:
         while not self._stopped.is_set():
             try:
                 fault = self._deliver() if self._due() else None
-            except Exception as error:  # Delivery must outlive anything, and say that it ails.
+            except Exception as error:  # Delivery must outlive anything, and report it.
                 fault = f"sending failed ({type(error).__name__})"
             self._report(fault)
             if fault:
@@ -66,15 +66,15 @@ class StorageScu:
                 pause = min(2 * pause, _LONGEST_WAIT)
             else:
                 pause = _FIRST_WAIT
-                self._news.wait(1)
+                self._new_result.wait(1)
 
     def _report(self, fault: str | None) -> None:
         refusal = next((why for _, why in self._refused.values()), None)
         self._health.report("delivery", fault or refusal)
 
     def _due(self) -> list[str]:
-        """A refused result waits its turn again, and holds up no other."""
-        self._news.clear()
+        """The results to send now. A refused one waits for its retry, and holds up no other."""
+        self._new_result.clear()
         names, now = waiting(self._spool.outgoing), time.monotonic()
         self._refused = {name: self._refused[name] for name in names if name in self._refused}
         return [name for name in names if self._refused.get(name, (0,))[0] <= now]
@@ -93,19 +93,19 @@ class StorageScu:
         except OSError:
             return "the PACS's address cannot be found"
         if not association.is_established:
-            return self._why_not(association)
+            return self._association_fault(association)
         try:
             while not self._stopped.is_set() and (names := self._due()):
                 for name in names:
                     if self._stopped.is_set() or not self._send(association, name):
                         return None if self._stopped.is_set() else "the PACS broke off"
                 self._report(None)  # On a busy day, the association never ends.
-                self._news.wait(_LINGER)
+                self._new_result.wait(_LINGER)
             return None
         finally:
             association.release()
 
-    def _why_not(self, association: Association) -> str:
+    def _association_fault(self, association: Association) -> str:
         if association.is_rejected:
             answer: Any = association.acceptor.primitive
             return f"the PACS refuses the association: {answer.reason_str}"
@@ -128,7 +128,7 @@ class StorageScu:
         return f"the PACS takes the connection and gives no association; {doubt}"
 
     def _send(self, association: Association, name: str) -> bool:
-        """False when the association is lost."""
+        """C-STORE one result. False when the association is lost."""
         path = self._spool.outgoing / name
         accepted = {context.abstract_syntax for context in association.accepted_contexts}
         try:
@@ -136,13 +136,13 @@ class StorageScu:
             _choose_sop_class(result, accepted)
             if result.SOPClassUID not in accepted:
                 kind = result.SOPClassUID.name
-                self._put_off(name, f"the PACS takes no objects of this kind: {kind}")
+                self._retry_later(name, f"the PACS takes no objects of this kind: {kind}")
                 return True
             status = association.send_c_store(result).get("Status")
         except RuntimeError:
             return False
         except Exception as error:
-            self._put_off(name, f"a spooled result cannot be sent: {type(error).__name__}")
+            self._retry_later(name, f"a spooled result cannot be sent: {type(error).__name__}")
             return True
         if status == _ALREADY_THERE or (
             status is not None and code_to_category(status) in ("Success", "Warning")
@@ -152,10 +152,10 @@ class StorageScu:
             return True
         why = "gives no answer" if status is None else f"answers {status:04X}"
         wait = _LONGEST_WAIT if name in self._refused else 4 * _FIRST_WAIT
-        self._put_off(name, f"the PACS {why}", wait)
+        self._retry_later(name, f"the PACS {why}", wait)
         return status is not None
 
-    def _put_off(self, name: str, why: str, seconds: float = _LONGEST_WAIT) -> None:
+    def _retry_later(self, name: str, why: str, seconds: float = _LONGEST_WAIT) -> None:
         self._refused[name] = time.monotonic() + seconds, f"{why} ({name})"
 
 
@@ -166,7 +166,7 @@ def _wait_for_alert(connection: ssl.SSLSocket) -> None:
 
 
 def _choose_sop_class(result: Dataset, accepted: set[Any]) -> None:
-    """Relabel an object, and its predecessors, as the plainest of its classes that a PACS takes."""
+    """Relabel an object, and its predecessors, as the simplest SOP class that a PACS takes."""
     for kind in OBJECT_KINDS:
         usable = [uid.UID(sop_class) for sop_class in kind.sop_classes if sop_class in accepted]
         if result.SOPClassUID in kind.sop_classes and usable:

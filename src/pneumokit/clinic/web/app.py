@@ -14,13 +14,13 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel
 
+from pneumokit.clinic.negative_class import negative_class
 from pneumokit.clinic.storage import UnwritableError
 from pneumokit.clinic.web.display import DETAIL, frames_of
 from pneumokit.clinic.web.feedback import Feedback
 from pneumokit.clinic.web.form import FILES_FORM, read_uploads
 from pneumokit.clinic.web.guard import Access, Guard
 from pneumokit.clinic.web.uploads import Item, items_of
-from pneumokit.datasets.labels import has_normal_class
 from pneumokit.imaging.limits import MAX_FRAMES
 from pneumokit.imaging.reader import read_scan
 from pneumokit.imaging.scan import Volume
@@ -74,10 +74,10 @@ def make_app(model: Model, feedback: Feedback, access: Access) -> FastAPI:
 
     @app.post("/api/batch", openapi_extra=FILES_FORM)
     async def batch(request: Request, defer_ct: bool = False) -> JSONResponse:
-        """Score any files. Each result has the places of its `files`; stray documents have none.
+        """Score any files. A result's `files` are indices of parts. Other documents are skipped.
 
-        With `defer_ct`, CT slices get only their `series` and `study`, and a study's are to be sent
-        again together. Where one archive gives several results, each has an `item` number.
+        With `defer_ct`, CT gets only its `study` and `slice_count`: send each study again, whole.
+        Where one archive gives several results, each has an `item` number.
         """
         return await on_items(
             request, lambda items: list(_results(model, items, defer_ct=defer_ct))
@@ -95,34 +95,9 @@ def make_app(model: Model, feedback: Feedback, access: Access) -> FastAPI:
         if label not in model.classes:
             raise HTTPException(422, f"The label must be one of: {', '.join(model.classes)}.")
         return await on_items(
-            request, lambda items: _keep(model, feedback, _only(items, item), label)
+            request, lambda items: _save_feedback(model, feedback, _only(items, item), label)
         )
 
-    _add_records(app, feedback)
-
-    @app.get("/api/model")
-    async def about(request: Request) -> dict[str, Any]:
-        """The model and the server's limit. It also serves as a health check."""
-        return {
-            "name": model.name,
-            "sha256": model.file.sha256,
-            "classes": model.classes,
-            "normal_class": model.classes[0] if has_normal_class(model.classes) else None,
-            "modalities": model.card.modalities,
-            "threshold": model.threshold,
-            "notice": " ".join([notice(model.classes), *model.card.caveats.values()]),
-            "max_upload": access.max_upload,
-            "max_files": MAX_FRAMES,
-            "signed_in": access.is_signed_in(request.headers),
-        }
-
-    for suffix, media_type in _MEDIA_TYPES.items():
-        mimetypes.add_type(media_type, suffix)  # The Windows registry may call a script plain text.
-    app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
-    return app
-
-
-def _add_records(app: FastAPI, feedback: Feedback) -> None:
     @app.get("/api/feedback")
     def list_feedback() -> list[dict[str, Any]]:
         """Every entry, without its pixels."""
@@ -142,6 +117,27 @@ def _add_records(app: FastAPI, feedback: Feedback) -> None:
             raise HTTPException(404, "There is no such feedback.")
         return {"deleted": deleted}
 
+    @app.get("/api/model")
+    async def about(request: Request) -> dict[str, Any]:
+        """The model and the server's limit. It also serves as a health check."""
+        return {
+            "name": model.name,
+            "sha256": model.file.sha256,
+            "classes": model.classes,
+            "negative_class": negative_class(model.classes),
+            "modalities": model.card.modalities,
+            "threshold": model.threshold,
+            "notice": " ".join([notice(model.classes), *model.card.caveats.values()]),
+            "max_upload": access.max_upload,
+            "max_files": MAX_FRAMES,
+            "signed_in": access.is_signed_in(request.headers),
+        }
+
+    for suffix, media_type in _MEDIA_TYPES.items():
+        mimetypes.add_type(media_type, suffix)  # The Windows registry may call a script plain text.
+    app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
+    return app
+
 
 def _only(items: list[Item], number: int | None = None) -> Item:
     if number is not None:
@@ -160,9 +156,7 @@ def _results(model: Model, items: list[Item], *, defer_ct: bool) -> Iterator[dic
         if items_in[item.files[0]] > 1:
             where["item"] = number
         if defer_ct and is_series(item.source) and "item" not in where:
-            header = item.source.header
-            series, study = header.get("SeriesInstanceUID"), header.get("StudyInstanceUID")
-            yield where | {"series": str(series), "study": str(study)}
+            yield where | {"study": item.source.study, "slice_count": len(item.source.frames)}
         elif not item.is_stray(prediction := item.examine(model)[1]):
             yield prediction.to_dict() | where
 
@@ -172,22 +166,19 @@ def _view(model: Model, feedback: Feedback | None, item: Item) -> dict[str, Any]
     if scan is None:
         return {"frames": [], "feedback": None}
     given = feedback.entries(feedback.id_of(scan)) if feedback else []
-    frames = frames_of(
-        scan if isinstance(scan, Volume) else read_scan(item.source, detail=DETAIL), prediction
-    )
+    shown = scan if isinstance(scan, Volume) else read_scan(item.source, detail=DETAIL)
+    frames = frames_of(shown, prediction)
     return {"frames": frames, "slice_count": scan.frames, "feedback": given[0] if given else None}
 
 
-def _keep(model: Model, feedback: Feedback, item: Item, label: str) -> dict[str, Any]:
+def _save_feedback(model: Model, feedback: Feedback, item: Item, label: str) -> dict[str, Any]:
     scan, prediction = item.examine(model)
     if scan is None or prediction.status != "assessed":
         raise HTTPException(
             422, f"This has no result to agree with or correct: {prediction.reason}."
         )
-    key, modality = (
-        feedback.id_of(scan),
-        model.reads_as(scan, model.preprocessing.apply(scan.images[0])[0]),
-    )
+    key = feedback.id_of(scan)
+    modality = model.reads_as(scan, model.preprocessing.apply(scan.images[0])[0])
     whole = scan if isinstance(scan, Volume) else read_scan(item.source)
     feedback.add(key, whole, modality, label, prediction, model.file.sha256)
     return feedback.entries(key)[0]

@@ -12,7 +12,7 @@ from pneumokit.inference.overlay import shown_range, tint
 from pneumokit.inference.prediction import Prediction
 
 DETAIL = 1200
-"""Pixels along the shorter side, up to twice which a film is shown."""
+"""A large film is shrunk until its shorter side has between this many pixels and twice that."""
 _HEAT_SIDE = 128
 
 

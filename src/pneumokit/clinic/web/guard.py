@@ -8,7 +8,7 @@ import socket
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -19,16 +19,13 @@ from pneumokit.parallel import usable_cores
 
 _SHORTEST_TOKEN = 16
 _IDLE_SECONDS = 30
-_HEADERS = [
-    (
-        b"content-security-policy",
-        b"default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
-    ),
-    (b"cache-control", b"no-store"),
-    (b"cross-origin-resource-policy", b"same-origin"),
-    (b"referrer-policy", b"same-origin"),
-    (b"x-content-type-options", b"nosniff"),
-]
+_HEADERS = {
+    "content-security-policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    "cache-control": "no-store",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+}
 
 
 @dataclass(frozen=True)
@@ -83,16 +80,16 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        headers, limit = Headers(scope=scope), self._access.max_upload
+        headers = Headers(scope=scope)
         # A chunked upload gives no length, and is booked as it comes.
         booked, received = int(headers.get("content-length", 0)), 0
 
-        async def stamped(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *_HEADERS]
+                MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        async def counted() -> Message:
+        async def receive_within_limits() -> Message:
             nonlocal booked, received
             with suppress(TimeoutError):
                 async with asyncio.timeout(_IDLE_SECONDS):
@@ -100,28 +97,28 @@ class Guard:
                 received += len(message.get("body", b""))
                 if received > booked:
                     self._bytes, booked = self._bytes + received - booked, received
-                    if refusal := self._overload(received, 0):
+                    if refusal := self._overload(received):
                         raise refusal
                 return message
             raise HTTPException(408, "The upload stalled.")
 
-        refusal = self._intrusion(scope, headers)
+        refusal = self._access_refusal(scope, headers)
         uploads = scope["method"] == "POST"
         if refusal is None and uploads:
             busy = self._requests >= self._access.max_requests
-            refusal = self._overload(booked, 2 * limit + 1 if busy else booked)
+            refusal = self._overload(booked, more=booked, busy=busy)
         if refusal is not None:
             answer = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
-            return await answer(scope, receive, stamped)
+            return await answer(scope, receive, send_with_headers)
         if not uploads:
-            return await self._app(scope, receive, stamped)
+            return await self._app(scope, receive, send_with_headers)
         self._requests, self._bytes = self._requests + 1, self._bytes + booked
         try:
-            return await self._app(scope, counted, stamped)
+            return await self._app(scope, receive_within_limits, send_with_headers)
         finally:
             self._requests, self._bytes = self._requests - 1, self._bytes - booked
 
-    def _intrusion(self, scope: Scope, headers: Headers) -> HTTPException | None:
+    def _access_refusal(self, scope: Scope, headers: Headers) -> HTTPException | None:
         host = headers.get("host", "")
         if not self._access.answers_to(host):
             return HTTPException(400, "This server does not answer to that name. See --name.")
@@ -138,10 +135,11 @@ class Guard:
             return HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
         return None
 
-    def _overload(self, size: int, more: int) -> HTTPException | None:
+    def _overload(self, size: int, *, more: int = 0, busy: bool = False) -> HTTPException | None:
+        """The refusal of an upload of `size` bytes, of which `more` are not yet booked."""
         limit = self._access.max_upload
         if size > limit:
             return HTTPException(413, f"The upload is past the limit of {limit >> 20} MiB.")
-        if self._bytes + more > 2 * limit:
+        if busy or self._bytes + more > 2 * limit:
             return HTTPException(503, "The server is busy. Try again.", {"Retry-After": "1"})
         return None

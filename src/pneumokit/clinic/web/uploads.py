@@ -25,7 +25,7 @@ class Upload:
 
 @dataclass(frozen=True, eq=False)
 class Item:
-    """A film or a series, with the places of its files, or of its archive, among those uploaded."""
+    """A film or a series. `files` are the indices of its uploads, or of the archive it is in."""
 
     name: str
     source: Source
@@ -38,7 +38,8 @@ class Item:
 
     def is_stray(self, prediction: Prediction) -> bool:
         """Whether `predict` would skip this in a folder: litter, or another kind of document."""
-        return _is_litter(self.name) or (prediction.status == "error" and _is_document(self.source))
+        litter = is_litter(Path(self.name.lstrip("/")), Path())
+        return litter or (prediction.status == "error" and _is_document(self.source))
 
 
 def items_of(uploads: Sequence[Upload]) -> list[Item]:
@@ -55,16 +56,12 @@ def items_of(uploads: Sequence[Upload]) -> list[Item]:
 
 
 def _images_in(source: Source) -> list[Source]:
-    """None where this is no archive or holds none. Read as a file, it then gives the reason."""
+    """An archive's films and series. Without any, it is read as a file, to get the reason."""
     if archive := as_archive(source):
         with suppress(UnreadableError):
             members = (found.source for found in walk_archive(archive))
             return [one for one in members if one is not None and not _is_document(one)]
     return []
-
-
-def _is_litter(name: str) -> bool:
-    return is_litter(Path(name.lstrip("/")), Path())
 
 
 def _is_document(source: Source) -> bool:

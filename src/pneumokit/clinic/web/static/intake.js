@@ -26,24 +26,28 @@ export async function droppedFiles(transfer) {
   return files;
 }
 
-/** Calls `found` with each result and its files, and `done` with a count of files and of strays. */
+/** Calls `found(result, files)` for each result, and `done(files, skipped)` with counts after each upload. */
 export async function score(files, limits, found, done) {
   const studies = new Map();
-  const fits = (own) =>
-    own.length <= limits.max_files && own.reduce((size, file) => size + file.blob.size, 0) <= limits.max_upload;
 
   async function send(own, defer_ct) {
     let results;
     try {
-      if (!fits(own)) throw new Error(`past the upload limit of ${limits.max_upload / 2 ** 20} MiB or ${limits.max_files} files`);
+      const bytes = own.reduce((size, file) => size + file.blob.size, 0);
+      if (own.length > limits.max_files || bytes > limits.max_upload) {
+        const advice = own.length > 1 ? "; a CT study is scored only whole, so add one series at a time or use pneumokit predict" : "";
+        throw new Error(`past the upload limit of ${limits.max_upload / 2 ** 20} MiB or ${limits.max_files} files${advice}`);
+      }
       results = await upload("batch", own, { defer_ct });
     } catch (error) {
       results = [{ path: own[0].name, status: "error", reason: error.message, files: [...own.keys()] }];
     }
     if (results[0] && "study" in results[0]) {
-      const { study, series } = results[0];
-      const known = studies.get(study) ?? studies.set(study, new Map()).get(study);
-      (known.get(series) ?? known.set(series, []).get(series)).push(own[0]);
+      const { study, slice_count } = results[0];
+      const known = studies.get(study) ?? { files: [], slices: 0 };
+      known.files.push(own[0]);
+      known.slices += slice_count;
+      studies.set(study, known);
       return;
     }
     for (const result of results) found(result, result.files.map((place) => own[place]));
@@ -54,15 +58,12 @@ export async function score(files, limits, found, done) {
   await Promise.all(Array.from({ length: AT_ONCE }, async () => {
     for (const file of queue) await send([file], true);
   }));
-  // Only beside the rest of its study can the server tell what a lone slice is.
+  // UIDs cannot show where a series ends: some anonymisers give each slice its own series, or even
+  // its own study. So a study is never split, and the studies of one slice go together.
+  const loneSlices = [];
   for (const study of studies.values()) {
-    const series = [...study.values()];
-    for (const own of fits(series.flat()) ? [series.flat()] : inParts(series)) await send(own, false);
+    if (study.slices > 1) await send(study.files, false);
+    else loneSlices.push(...study.files);
   }
-}
-
-/** A study that is too large for one upload: each series alone, and lone slices with the shortest. */
-function inParts(series) {
-  const [shortest = [], ...rest] = series.filter((own) => own.length > 1).sort((a, b) => a.length - b.length);
-  return [[...shortest, ...series.filter((own) => own.length === 1).flat()], ...rest];
+  if (loneSlices.length) await send(loneSlices, false);
 }

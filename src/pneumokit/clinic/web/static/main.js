@@ -29,8 +29,8 @@ async function open(item) {
   if (item !== worklist.current) return;
   const finding = model.threshold === null ? item.result.label : model.classes[1];
   viewer.show(frames, ({ number, probabilities }) => {
-    const chance = probabilities ? `, ${percent(probabilities[finding])} ${finding}` : "";
-    return number ? `Slice ${number} of ${view.slice_count}${chance}` : "";
+    const probability = probabilities ? `, ${percent(probabilities[finding])} ${finding}` : "";
+    return number ? `Slice ${number} of ${view.slice_count}${probability}` : "";
   });
   if (item.result.slices) viewer.goToSlice(item.result.slices[0].number);
   byId("empty").textContent = frames.length ? "" : "There is no image to show.";

@@ -8,8 +8,8 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
-export function percent(chance) {
-  return chance < 0.01 ? "<1%" : chance > 0.99 ? ">99%" : `${Math.round(100 * chance)}%`;
+export function percent(probability) {
+  return probability < 0.01 ? "<1%" : probability > 0.99 ? ">99%" : `${Math.round(100 * probability)}%`;
 }
 
 /** A probability and its threshold, with enough digits to show when it is below. */

@@ -8,11 +8,11 @@ export function showResult(item, model, answer) {
   byId("result").hidden = !item;
   if (!item) return;
   const { result, reading } = item;
-  Object.assign(byId("call"), { className: item.group, textContent: result.label ?? "not assessed" });
+  Object.assign(byId("predicted"), { className: item.group, textContent: result.label ?? "not assessed" });
   byId("reason").textContent = result.label ? "" : `${result.reason.replace(/\.$/, "")}. This is not a negative result.`;
   byId("scored").hidden = !result.label;
   const shown = !result.label ? [] : model.threshold === null ? model.classes : model.classes.slice(1);
-  byId("chances").replaceChildren(...shown.map((name) => chance(name, item, model)));
+  byId("probabilities").replaceChildren(...shown.map((name) => probabilityBar(name, item, model)));
   byId("top-slices").replaceChildren(
     ...(result.slices ? [element("span", {}, "Most suspicious slices")] : []),
     ...(result.slices ?? []).map(({ number }) => element("button", { onclick: () => goToSlice(number) }, number)),
@@ -34,15 +34,15 @@ export function showResult(item, model, answer) {
   byId("withdraw").hidden = !reading;
 }
 
-function chance(name, { result, group }, { threshold, normal_class }) {
-  const [probability, least] = percents(result.probabilities[name], threshold);
-  const rule = normal_class === null ? `Predicted from ${least}` : `Flagged from ${least}`;
+function probabilityBar(name, { result, group }, { threshold, negative_class }) {
+  const [probability, cutoff] = percents(result.probabilities[name], threshold);
+  const rule = negative_class === null ? `Predicted from ${cutoff}` : `Flagged from ${cutoff}`;
   const [fill, mark] = [element("i"), element("u", { hidden: threshold === null })];
   fill.style.width = `${100 * result.probabilities[name]}%`;
   mark.style.left = `${100 * threshold}%`;
   return element(
     "div",
-    { className: `chance ${name === result.label ? group : ""}` },
+    { className: `probability ${name === result.label ? group : ""}` },
     element("span", {}, `Probability of ${name}`),
     element("b", {}, probability),
     element("div", { className: "bar" }, fill, mark),

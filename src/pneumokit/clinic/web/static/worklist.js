@@ -1,4 +1,4 @@
-// The list of results: findings, then what has no score, then the rest.
+// The list of results: flagged, then not assessed, then not flagged.
 
 import { byId, element, percents } from "./page.js";
 
@@ -16,13 +16,13 @@ export class Worklist {
   }
 
   add(result, files) {
-    const normal = this.model.normal_class;
-    const chances = result.probabilities;
+    const negative = this.model.negative_class;
+    const probabilities = result.probabilities;
     const item = {
       result,
       files,
-      group: !chances ? "refused" : result.label === normal ? "clear" : "finding",
-      suspicion: !chances ? 0 : normal === null ? chances[result.label] : 1 - chances[normal],
+      group: !probabilities ? "refused" : result.label === negative ? "clear" : "finding",
+      suspicion: !probabilities ? 0 : negative === null ? probabilities[result.label] : 1 - probabilities[negative],
       reading: null,
     };
     item.row = element("div", { id: `film-${this.#made++}`, className: `film ${item.group}`, role: "option", title: result.path });
