@@ -1,7 +1,7 @@
 import tracemalloc
 from functools import partial
 from io import BytesIO
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import imagecodecs
 import numpy as np
@@ -10,6 +10,7 @@ from making import chest, dicom, phantom, unit
 from PIL import Image
 from pydicom import uid
 from pydicom.encaps import encapsulate
+from pydicom.pixels.utils import _get_jpg_parameters
 
 from pneumokit.errors import UnreadableError
 from pneumokit.imaging.ct_pictures import is_unwindowed
@@ -113,6 +114,26 @@ def test_an_overlay_is_dropped_but_a_stream_deeper_than_its_header_is_kept(synta
     scan = read_scan(wrapped(encode(marked), deep(), syntax), detail=100)
     np.testing.assert_allclose(scan.pixels, plain)
     assert is_the_chest(wrapped(encode(deep() * 4), deep(), syntax))
+
+
+def test_jpeg_2000_is_decoded_coarsely_at_a_size_that_pillow_alone_fails_on():
+    film = deep()[:257, :257].copy()
+    stream = JPEG_2000(film, bitspersample=12)
+    alone = Image.open(BytesIO(stream))
+    alone.reduce = 2
+    with pytest.raises(OSError, match="broken data stream"):
+        alone.load()
+    with patch.object(imagecodecs, "jpeg2k_decode", side_effect=AssertionError):
+        scan = read_scan(wrapped(stream, film, uid.JPEG2000Lossless), detail=64)
+    assert scan.pixels.shape == (65, 65)
+    assert np.corrcoef(scan.pixels.ravel(), film[::4, ::4].ravel())[0, 1] > 0.95
+
+
+def test_pydicoms_private_jpeg_parser_gives_the_fields_that_are_used():
+    stream = _get_jpg_parameters(saved(chest()[:20, :30], mode="RGB"))
+    assert (stream["width"], stream["height"], stream["precision"]) == (30, 20, 8)
+    assert bytes(stream["component_ids"]) == b"\1\2\3"
+    assert any(marker.startswith(b"JFIF") for marker in stream["app"].values())
 
 
 def test_too_little_memory_in_a_codec_is_not_renamed(monkeypatch):

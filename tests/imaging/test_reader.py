@@ -3,6 +3,7 @@ import io
 import os
 import struct
 import tempfile
+import zipfile
 import zlib
 from pathlib import Path
 
@@ -17,7 +18,9 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 
 from pneumokit.errors import NotAnImageError, UnreadableError
-from pneumokit.imaging import limits
+from pneumokit.imaging import limits, reader
+from pneumokit.imaging.arrays import read_array
+from pneumokit.imaging.files import Entry
 from pneumokit.imaging.reader import read_scan
 
 
@@ -248,3 +251,17 @@ def test_too_many_frames_or_bytes_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_FILE_BYTES", 2**20)
     with pytest.raises(UnreadableError, match="limit of 1 MiB"):
         read_scan(FORMS["deflated"](np.eye(2000, dtype="u1")))
+
+
+def test_one_row_of_the_table_adds_a_format_for_every_kind_of_file(tmp_path, monkeypatch):
+    def read_npy(file, detail):
+        return read_array(np.load(file), detail)
+
+    row = (lambda opening: opening.startswith(b"\x93NUMPY"), f"{reader.__name__}:read_npy")
+    monkeypatch.setattr(reader, "read_npy", read_npy, raising=False)
+    monkeypatch.setattr(reader, "FORMATS", (*reader.FORMATS, row))
+    np.save(path := tmp_path / "film.npy", chest())
+    with zipfile.ZipFile(archive := tmp_path / "film.zip", "w") as zipped:
+        zipped.write(path, path.name)
+    for source in (path, archive, path.read_bytes(), Entry.from_bytes("a", path.read_bytes())):
+        np.testing.assert_array_equal(read_scan(source).pixels, chest())

@@ -106,6 +106,15 @@ def test_real_series_match_highdicoms_volume(data):
     assert np.array_equal([volume.read(index) for index in range(len(volume.depths))], expected)
 
 
+@pytest.mark.parametrize("kept", [[0, 1, 2, 4, 5], [0, 0, 1, 2, 3, 4, 5]], ids=["gap", "repeat"])
+def test_an_irregular_series_is_read_although_highdicom_refuses_it(kept):
+    datasets = ct_slices(VOLUME, PixelSpacing=[1, 1], FrameOfReferenceUID=uid.generate_uid())
+    datasets = [datasets[index] for index in kept]
+    assert read_scan(group_series(datasets)[0]).frames == len(set(kept))
+    with pytest.raises(ValueError, match="regularly"):
+        highdicom.get_volume_from_series(datasets)
+
+
 def test_thin_slices_are_sampled_and_what_is_too_low_to_be_lung_is_left_out():
     volume = phantom(slices=200, size=48)
     volume[100:, 8:-8, 4:-4] = 40

@@ -37,7 +37,7 @@ class Anatomy:
 
 
 def misorientation(slices: Sequence[Anatomy]) -> str | None:
-    """How a stack plainly differs from axial slices with the front up, or None."""
+    """How a stack plainly differs from axial slices in standard display, or None."""
     lungs = [one for one in slices if one.lung]
     # The body runs through an axial stack from end to end, and through no slice's edges.
     in_air = min(slices[0].body, slices[-1].body) < 0.1 * max(one.body for one in slices)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pneumokit.errors import NotAnImageError, UnreadableError, unreadable
-from pneumokit.imaging.files import Entry, File, path_of, size_of
+from pneumokit.imaging.files import Entry, File, size_of
 from pneumokit.imaging.limits import check_bytes
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def archive_name(archive: File) -> Path:
     """What its members' names begin with. Bytes are named by their digest."""
     if isinstance(archive, bytes):
         return Path(f"{hashlib.sha256(archive).hexdigest()[:10]}.zip")
-    return path_of(archive) or Path()
+    return archive.path if isinstance(archive, Entry) else archive
 
 
 def members_of(archive: File) -> list[Entry]:

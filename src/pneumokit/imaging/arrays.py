@@ -28,7 +28,7 @@ def read_array(array: NDArray[Any], detail: int | None) -> ScalarImage:
     height, width = array.shape[:2]
     check_shape(width, height)
     with reserve(array.size + working_bytes(width, height, detail)):
-        return picture_image(array, detail, "array")
+        return picture_image(array, detail)
 
 
 def working_bytes(width: int, height: int, detail: int | None) -> int:
@@ -37,14 +37,12 @@ def working_bytes(width: int, height: int, detail: int | None) -> int:
     return 12 * min(pixels, _BAND_PIXELS) + 20 * pixels // shrink_factor(width, height, detail) ** 2
 
 
-def picture_image(
-    array: NDArray[Any], detail: int | None, format: str, frames: int = 1
-) -> ScalarImage:
-    """Pixels without a header: greys or, of a CT slice's stored values, Hounsfield units."""
+def picture_image(array: NDArray[Any], detail: int | None) -> ScalarImage:
+    """Pixels without a header as greys, or as Hounsfield units if they look like stored CT."""
     height, width = array.shape[:2]
     if (hounsfield := as_hounsfield(array)) is not None:
-        return ScalarImage(hounsfield, width, height, format, frames, units="HU")
-    return ScalarImage(to_grey(array, detail), width, height, format, frames)
+        return ScalarImage(hounsfield, width, height, "array", units="HU")
+    return ScalarImage(to_grey(array, detail), width, height, "array")
 
 
 def to_grey(array: NDArray[Any], detail: int | None) -> Grey:
@@ -86,8 +84,8 @@ def _without_colour(pixels: Grey) -> NDArray[Any]:
 def shrink_factor(width: int, height: int, detail: int | None) -> int:
     """The largest power of two that leaves the shorter side at least `detail` long.
 
-    JPEG and JPEG 2000 shrink only so as they decode. Every format does the same, because even a
-    fraction of a pixel between two of them shows in the probability.
+    JPEG and JPEG 2000 decoders shrink only by powers of two. Every format does the same, because
+    a shift of even a fraction of a pixel between two formats shows in the probability.
     """
     return 1 if detail is None else 1 << max(0, (min(width, height) // detail).bit_length() - 1)
 

@@ -29,7 +29,7 @@ def exposed_area(pixels: Grey) -> Area:
 
 
 def without_blends(pixels: Grey, area: Area) -> Area:
-    """The area without any outer line that shrinking made partly of the film and partly of border.
+    """The area without any outer line in which downsampling blended the film with its border.
 
     One dark line under a white abdomen can change a label.
     """
@@ -54,7 +54,7 @@ def without_blends(pixels: Grey, area: Area) -> Area:
 
 
 def sampled_lines(lines: Grey) -> Lines:
-    """The same few samples of every row."""
+    """Evenly spaced samples of every row, as (rows, 64)."""
     return lines[:, _sampled(lines.shape[1])].astype(np.float32, order="C")
 
 

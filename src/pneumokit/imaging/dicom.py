@@ -1,26 +1,24 @@
-"""DICOM images."""
+"""DICOM files: parsing, what a header says, and a film's pixels in standard display."""
 
 import hashlib
 import zlib
 from contextlib import suppress
-from copy import copy
 from typing import IO, Any
 
 import numpy as np
 import pydicom
 from numpy.typing import NDArray
-from pydicom import Dataset, FileMetaDataset, uid
+from pydicom import Dataset, uid
 from pydicom.filereader import read_dataset, read_preamble
-from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_color_lut
 
 from pneumokit.errors import NotAnImageError, UnreadableError
-from pneumokit.imaging import codecs
 from pneumokit.imaging.arrays import grey_in_bands, to_grey, working_bytes
-from pneumokit.imaging.bits import stored_bits
+from pneumokit.imaging.codecs import decoding_bytes, stored_values, with_syntax
+from pneumokit.imaging.files import File, opened
 from pneumokit.imaging.greyscale import behind_shutter, displayed, first_number
 from pneumokit.imaging.limits import check_bytes, check_shape, reserve
-from pneumokit.imaging.orientation import frontal_orientation, is_transposed, to_standard
+from pneumokit.imaging.orientation import frontal_orientation, standard_order, to_standard
 from pneumokit.imaging.scan import MAKER, Affine, Grey, ScalarImage, Tags
 
 _PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
@@ -29,9 +27,18 @@ _PLACEHOLDER_IDS = (b"", b"anon", b"anonymous", b"anonymized", b"anonymised", b"
 
 def open_dicom(file: IO[bytes], defer: int | None = 2**20, *, pixels: bool = True) -> Dataset:
     """Parse a file, with or without its preamble. Values past `defer` bytes are read when used."""
+    check_bytes(file.seek(0, 2))
     _check_inflated_size(file)
     file.seek(0)
     return pydicom.dcmread(file, force=True, defer_size=defer, stop_before_pixels=not pixels)
+
+
+def dataset_of(source: File | Dataset, defer: int | None = None, *, pixels: bool = True) -> Dataset:
+    """`open_dicom`, for a file wherever it is. A data set is given as itself."""
+    if isinstance(source, Dataset):
+        return source
+    with opened(source) as file:
+        return open_dicom(file, defer, pixels=pixels)
 
 
 def read_dicom(dataset: Dataset, detail: int | None) -> ScalarImage:
@@ -40,11 +47,10 @@ def read_dicom(dataset: Dataset, detail: int | None) -> ScalarImage:
         raise NotAnImageError("one of our own results")
     width, height, frames = checked_shape(dataset)
     tags = tags_of(dataset)
-    decoded = codecs.decoding_bytes(_with_syntax(dataset))
-    with reserve(_encoded_bytes(dataset) + decoded + working_bytes(width, height, detail)):
+    decoded = decoding_bytes(with_syntax(dataset))
+    with reserve(encoded_bytes(dataset) + decoded + working_bytes(width, height, detail)):
         pixels = _grey(stored_values(dataset, 0, frames, detail), dataset, detail)
-    if is_transposed(tags.orientation):
-        width, height = height, width
+    width, height = standard_order((width, height), tags.orientation)
     pixels = to_standard(pixels, tags.orientation)
     return ScalarImage(
         pixels, width, height, "DICOM", frames, tags, affine=_film_affine(dataset, tags)
@@ -56,7 +62,7 @@ def _film_affine(dataset: Dataset, tags: Tags) -> Affine | None:
     spacing = pixel_spacing(dataset, "PixelSpacing") or pixel_spacing(dataset, "ImagerPixelSpacing")
     if spacing is None:
         return None
-    across, down = spacing[::-1] if is_transposed(tags.orientation) else spacing
+    across, down = standard_order(spacing, tags.orientation)
     return np.array([[across, 0, 0, 0], [0, 0, 1, 0], [0, -down, 0, 0], [0, 0, 0, 1]], np.float64)
 
 
@@ -68,7 +74,7 @@ def pixel_spacing(dataset: Dataset, keyword: str) -> tuple[float, float] | None:
     return None
 
 
-def _encoded_bytes(dataset: Dataset) -> int:
+def encoded_bytes(dataset: Dataset) -> int:
     """The length of pixel data that is yet to be read, where the header states it."""
     element = dataset.get_item("PixelData", keep_deferred=True)
     return int(getattr(element, "length", 0)) % 0xFFFFFFFF
@@ -77,7 +83,7 @@ def _encoded_bytes(dataset: Dataset) -> int:
 def checked_shape(dataset: Dataset) -> tuple[int, int, int]:
     """Columns, rows and frames, of a data set that has pixels and is within the limits."""
     if not any(element in dataset for element in _PIXEL_ELEMENTS):
-        raise _why_no_pixels(_with_syntax(dataset))
+        raise _why_no_pixels(with_syntax(dataset))
     width, height = (int(first_number(dataset, side) or 0) for side in ("Columns", "Rows"))
     frames = int(first_number(dataset, "NumberOfFrames") or 1)
     check_shape(width, height, frames)
@@ -96,18 +102,6 @@ def _check_inflated_size(file: IO[bytes]) -> None:
             check_bytes(size)
 
 
-def _with_syntax(dataset: Dataset) -> Dataset:
-    """A data set without file meta information is uncompressed, in the encoding it was read in."""
-    if getattr(dataset, "file_meta", Dataset()).get("TransferSyntaxUID"):
-        return dataset
-    dataset = copy(dataset)
-    dataset.file_meta = FileMetaDataset()
-    big_endian = dataset.original_encoding[1] is False
-    syntax = uid.ExplicitVRBigEndian if big_endian else uid.ExplicitVRLittleEndian
-    dataset.file_meta.TransferSyntaxUID = syntax
-    return dataset
-
-
 def _why_no_pixels(dataset: Dataset) -> UnreadableError:
     kind = uid.UID(
         dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID", "")
@@ -115,32 +109,6 @@ def _why_no_pixels(dataset: Dataset) -> UnreadableError:
     if "Rows" in dataset or "Image" in kind.name or not kind:
         return UnreadableError("the DICOM file has no pixel data; it may be cut short")
     return NotAnImageError(f"a DICOM object without an image ({kind.keyword or 'private class'})")
-
-
-def stored_values(dataset: Dataset, index: int, frames: int, detail: int | None) -> NDArray[Any]:
-    """One of `checked_shape`'s frames, as grey or RGB. With `detail` it may come coarser."""
-    dataset = _with_syntax(dataset)
-    syntax = dataset.file_meta.TransferSyntaxUID
-    if syntax in codecs.SYNTAXES:
-        frame = codecs.checked_frame(dataset, frames, index)
-        if (coarse := codecs.coarse_jpeg_2000(frame, dataset, detail)) is not None:
-            return coarse
-        return stored_bits(codecs.decode_frame(frame, dataset), dataset, compressed=True)
-    try:
-        decoder = get_decoder(syntax)
-    except NotImplementedError as error:
-        raise UnreadableError(
-            f"no codec reads the transfer syntax {syntax.name}; export the image uncompressed"
-        ) from error
-    if decoder.is_native and "PixelData" in dataset:
-        bits = dataset.Rows * dataset.Columns * dataset.BitsAllocated * frames
-        if 8 * len(dataset.PixelData or b"") < bits:
-            raise UnreadableError("the pixel data is cut short")
-    # Raw, because YBR's first channel is already the grey, and converting it takes gigabytes.
-    cells, _ = decoder.as_array(dataset, index=index, raw=True, correct_unused_bits=False)  # type: ignore[arg-type]
-    if cells.ndim == 3 and dataset.PhotometricInterpretation.startswith("YBR"):
-        cells = cells[..., 0]
-    return stored_bits(cells, dataset, compressed=False)
 
 
 def _grey(stored: NDArray[Any], dataset: Dataset, detail: int | None) -> Grey:

@@ -1,5 +1,7 @@
 """Files wherever they are: on disk, in memory, or inside an archive."""
 
+import os
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -7,9 +9,10 @@ from io import BytesIO
 from pathlib import Path
 from typing import IO, Self
 
+from pneumokit.errors import NotAnImageError
 from pneumokit.imaging.limits import check_bytes, reserve
 
-OPENING = 2048
+_OPENING = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,13 @@ class Entry:
 File = Path | bytes | Entry
 
 
+def as_file(source: object) -> File | None:
+    """The file that a source names or is. An array, a data set or a series is none."""
+    if isinstance(source, str | os.PathLike):
+        return Path(source)
+    return source if isinstance(source, File) else None
+
+
 def path_of(source: object) -> Path | None:
     """The name that a file goes by. Bytes and data sets have none."""
     if isinstance(source, Entry):
@@ -44,27 +54,31 @@ def size_of(file: File) -> int:
     return file.size if isinstance(file, Entry) else len(file)
 
 
-def opening_of(file: File) -> bytes:
-    """The first bytes, or none where they cannot be had. Reading the file then gives the reason."""
-    if isinstance(file, bytes):
-        return file[:OPENING]
+def first_bytes(file: File, count: int = _OPENING) -> bytes:
+    """By default, enough to tell the format by. The rest is not read, nor inflated."""
+    if not isinstance(file, Path):
+        return file.read(count) if isinstance(file, Entry) else file[:count]
+    if not stat.S_ISREG(file.stat().st_mode):
+        raise NotAnImageError("not a regular file")
+    with file.open("rb") as stream:
+        return stream.read(count)
+
+
+def opening_of(source: object) -> bytes:
+    """`first_bytes`, or none where they cannot be had. Reading the source gives the reason."""
     with suppress(Exception):
-        if isinstance(file, Entry):
-            return file.read(OPENING)
-        if file.is_file():
-            with file.open("rb") as stream:
-                return stream.read(OPENING)
+        return first_bytes(as_file(source) or b"")
     return b""
 
 
 @contextmanager
 def opened(file: File) -> Iterator[IO[bytes]]:
-    """A file within the size limit. One in memory stays open, for pydicom's deferred reads."""
-    check_bytes(size_of(file))
+    """A file as a stream. One in memory stays open, for pydicom's deferred reads."""
     if isinstance(file, Path):
         with file.open("rb") as stream:
             yield stream
     elif isinstance(file, Entry):
+        check_bytes(file.size)
         with reserve(file.size):
             yield BytesIO(file.read(file.size))
     else:

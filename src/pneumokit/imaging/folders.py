@@ -3,9 +3,15 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeGuard
 
 HEATMAP_SUFFIX = ".heatmap.png"
 _LITTER = ("__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir", "$recycle.bin")
+
+
+def is_folder(source: object) -> TypeGuard[str | os.PathLike[str]]:
+    """Whether `source` names a folder. `Path.is_dir` would raise where permission is missing."""
+    return isinstance(source, str | os.PathLike) and os.path.isdir(source)  # noqa: PTH112
 
 
 def walk(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -20,7 +26,7 @@ def walk(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
         return
     for name in names:
         path = folder / name
-        if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises where permission is missing)
+        if is_folder(path):
             yield from walk(path, _above | {real})
         else:
             yield path

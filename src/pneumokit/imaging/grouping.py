@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from pneumokit.errors import UnreadableError
 from pneumokit.imaging.archives import archive_name, members_of
-from pneumokit.imaging.files import Entry, File, opening_of, path_of
-from pneumokit.imaging.folders import is_litter, walk
-from pneumokit.imaging.sniffing import is_dicom_dataset, is_zip, may_be_ct, opens_like_ct
+from pneumokit.imaging.files import File, as_file, opening_of, path_of
+from pneumokit.imaging.folders import is_folder, is_litter, walk
+from pneumokit.imaging.sniffing import is_zip, may_be_ct, opens_like_ct
 
 if TYPE_CHECKING:
     from pneumokit.imaging.series import Series
@@ -20,15 +20,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Found:
-    """One file of a folder or archive. Litter has no `source`, nor have a series' later files."""
+    """One file in a folder or archive. `source` is None for litter, and a series' later slices."""
 
     source: "File | Series | None"
     litter: bool = False
 
 
 def series_among(sources: Iterable[Any]) -> "list[Series]":
-    """The CT series among files and data sets, each named by its folder or, of several, a file."""
-    if not (candidates := [one for one in sources if _may_be_slice(one)]):
+    """The CT series among `sources`. One alone in its folder has its name, others a file's."""
+    if not (candidates := [one for one in sources if may_be_ct(one)]):
         return []
     from pneumokit.imaging.series import group_series
 
@@ -50,7 +50,7 @@ def series_in(folder: Path) -> "list[Series]":
 
 
 def group_places(sources: Sequence[Any]) -> list[tuple[Any, list[int]]]:
-    """Each thing to score with its places in `sources`. A series stands where it begins."""
+    """Each film or CT series, with the indices of its files in `sources`, in order of the first."""
     known: dict[object, Any] = {}  # A slice that is given twice counts once.
     members = []
     for source in sources:
@@ -71,8 +71,7 @@ def group_sources(sources: Sequence[Any]) -> list[Any]:
 
 def as_archive(source: object) -> File | None:
     """`source` as a file, if it is a ZIP archive."""
-    file = Path(source) if isinstance(source, str | os.PathLike) else source
-    return file if isinstance(file, Path | bytes | Entry) and is_zip(opening_of(file)) else None
+    return as_file(source) if is_zip(opening_of(source)) else None
 
 
 def walk_archive(archive: File) -> list[Found]:
@@ -84,11 +83,18 @@ def walk_archive(archive: File) -> list[Found]:
     return [*map(Found, grouped), *[Found(None)] * later_slices, *[Found(None, True)] * litter]
 
 
-def walk_grouped(root: Path) -> Iterator[Found]:
-    """One item for each file under `root`, or in an archive there.
+def found_in(source: object) -> Iterable[Found] | None:
+    """One item for each file in a folder or an archive, or None for any other source."""
+    if is_folder(source):
+        return _walk_folder(Path(source))
+    if archive := as_archive(source):
+        with suppress(UnreadableError):  # Read as a file, it then gives the reason.
+            return walk_archive(archive)
+    return None
 
-    A study's headers are read on meeting its first slice, so only that study's are held.
-    """
+
+def _walk_folder(root: Path) -> Iterator[Found]:
+    """A study's headers are read on meeting its first slice, so only that study's are held."""
     ahead: dict[object, Series | None] = {}
     studies: dict[Path, list[Path]] | None = None
     for path in walk(root):
@@ -96,10 +102,9 @@ def walk_grouped(root: Path) -> Iterator[Found]:
             yield Found(None, litter=True)
             continue
         opening = b"" if path in ahead else opening_of(path)
-        if is_zip(opening):
-            with suppress(UnreadableError):  # Read as a file, it then gives the reason.
-                yield from walk_archive(path)
-                continue
+        if is_zip(opening) and (members := found_in(path)):
+            yield from members
+            continue
         if opens_like_ct(opening):
             studies = _folders_by_study(root) if studies is None else studies
             folders = studies.get(path.parent, [])
@@ -109,24 +114,17 @@ def walk_grouped(root: Path) -> Iterator[Found]:
         yield Found(ahead.pop(path, path))
 
 
-def count_files(source: Path) -> int:
-    """About how many items `walk_grouped` or `walk_archive` gives, from names alone."""
-    if os.path.isdir(source):  # noqa: PTH112
-        return sum(map(_count_members, walk(source)))
-    return _count_members(source)
+def count_files(source: object) -> int:
+    """About how many files a source stands for, from names alone."""
+    files = walk(Path(source)) if is_folder(source) else [as_file(source)]
+    return sum(map(_count_members, files))
 
 
-def _count_members(path: Path) -> int:
-    if path.name.lower().endswith(".zip") and as_archive(path):
+def _count_members(file: File | None) -> int:
+    if isinstance(file, Path) and file.name.lower().endswith(".zip") and as_archive(file):
         with suppress(UnreadableError):
-            return len(members_of(path))
+            return len(members_of(file))
     return 1
-
-
-def _may_be_slice(source: object) -> bool:
-    if isinstance(source, Path | bytes | Entry):
-        return may_be_ct(source)
-    return is_dicom_dataset(source)
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -134,7 +132,7 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _folders_by_study(root: Path) -> dict[Path, list[Path]]:
-    """For each folder of CT, all that hold its study, as one header from each tells."""
+    """Map each folder of CT to all the folders of its study, by one header from each."""
     by_study: dict[object, list[Path]] = defaultdict(list)
     by_folder = {}
     for path in walk(root):

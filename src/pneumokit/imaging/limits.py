@@ -15,7 +15,7 @@ MAX_FRAMES = 5_000
 MEMORY_BUDGET = 2**30
 """Bytes for all decoding in flight, whatever the number of cores. One job at a time may pass it."""
 
-# A share is known by the serial numbers of those that enclose it, and then its own.
+# Bytes held by each `reserve`, keyed by the serial numbers of its enclosing calls, then its own.
 _shares: dict[tuple[int, ...], int] = {}
 _enclosing: ContextVar[tuple[int, ...]] = ContextVar("enclosing", default=())
 _serials = count()

@@ -44,7 +44,7 @@ def _past_edge(lines: Lines, grey_range: float) -> int:
 
 
 def _past_noise(lines: Lines, grey_range: float) -> int:
-    """The line after those that are noise about one grey, which may be the film's own black."""
+    """The first line past a margin of plain noise, which may be as black as the film's air."""
     span, step = _span_and_step(lines)
     # A vote, so that a marker or a caption in the margin does not end it.
     votes = np.cumsum(np.where(span <= 1.3 * _NOISE_SPAN * step, 1, -1))

@@ -24,12 +24,15 @@ def as_nifti(volume: Volume) -> bytes:
     return image.to_bytes()
 
 
-def read_nifti(file: IO[bytes], version: int, zipped: bool, detail: int | None) -> Scan:
+def read_nifti(file: IO[bytes], detail: int | None) -> Scan:
     """A film, or a volume that is taken to be in Hounsfield units."""
+    zipped = file.read(2) == b"\x1f\x8b"
+    file.seek(0)
     stream: Any = gzip.GzipFile(fileobj=file) if zipped else file
-    kind: Any = {1: nibabel.Nifti1Header, 2: nibabel.Nifti2Header}[version]
+    opening = stream.read(8)
+    kind: Any = nibabel.Nifti2Header if opening.endswith(b"n+2\0") else nibabel.Nifti1Header
     # Without its extensions, which nibabel would read at whatever size they claim.
-    header = kind(stream.read(kind.sizeof_hdr))
+    header = kind(opening + stream.read(kind.sizeof_hdr - len(opening)))
     check_bytes(offset := max(header.get_data_offset(), kind.single_vox_offset))
     stream.seek(offset)
     unit = {"meter": 1000, "micron": 0.001}.get(header.get_xyzt_units()[0], 1)

@@ -1,12 +1,16 @@
-"""Turning a frontal film to standard display: the patient's left to the right, feet down."""
+"""Standard display: the patient's left to the right, and a film's feet or a slice's back down.
+
+An orientation is DICOM's PatientOrientation: the directions along a row and down a column.
+"""
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
 STANDARD = "LF"
+T = TypeVar("T")
 
 
 def frontal_orientation(directions: Iterable[object]) -> str:
@@ -17,11 +21,16 @@ def frontal_orientation(directions: Iterable[object]) -> str:
 
 def to_standard(pixels: NDArray[Any], orientation: str) -> NDArray[Any]:
     """A view of pixels that were stored in `orientation`. An empty one changes nothing."""
-    if is_transposed(orientation):
+    if _is_transposed(orientation):
         pixels = pixels.swapaxes(0, 1)
-    return pixels[:: -1 if "H" in orientation else 1, :: -1 if "R" in orientation else 1]
+    upside_down, mirrored = "H" in orientation or "A" in orientation, "R" in orientation
+    return pixels[:: -1 if upside_down else 1, :: -1 if mirrored else 1]
 
 
-def is_transposed(orientation: str) -> bool:
-    """Whether the stored rows run along the body."""
-    return orientation.startswith(("H", "F"))
+def standard_order(pair: tuple[T, T], orientation: str) -> tuple[T, T]:
+    """A stored (across, down) pair, such as a size or a spacing, as it is in standard display."""
+    return (pair[1], pair[0]) if _is_transposed(orientation) else pair
+
+
+def _is_transposed(orientation: str) -> bool:
+    return orientation.endswith(("L", "R"))

@@ -1,11 +1,15 @@
-"""Formats that are known but not read, each with how to convert it."""
+"""Why no reader takes a file and, where its format is known, how to convert it."""
 
 import re
 
 from pneumokit.errors import NotAnImageError, UnreadableError
+from pneumokit.imaging.sniffing import is_zip
 
 _TO_NIFTI = "save it as NIfTI or NRRD, with 3D Slicer or SimpleITK"
 _TO_PNG = "convert it to PNG, as with: magick FILE film.png"
+_UNKNOWN = (
+    "not a DICOM, JPEG, PNG, TIFF, BMP, GIF, WebP, AVIF, NIfTI or NRRD image, or a damaged one"
+)
 # Each pattern is matched at the start of the file.
 _IMAGES = {
     rb"(\w+ *=[^\n]*\n)*(ObjectType|NDims) *=": f"a MetaImage file; {_TO_NIFTI}",
@@ -18,6 +22,7 @@ _IMAGES = {
 }
 # A folder of films often holds these beside them.
 _OTHERS = {
+    rb"\Z": "the file is empty",
     rb"%PDF-": "a PDF document; export the film as DICOM, or extract it with: pdfimages -png",
     rb"7z\xbc\xaf\x27\x1c": "a 7z archive; unpack it, or pack it as ZIP",
     rb"Rar!\x1a\x07": "a RAR archive; unpack it, or pack it as ZIP",
@@ -35,10 +40,13 @@ _SUFFIXES = {
 }
 
 
-def other_format(opening: bytes, suffix: str) -> UnreadableError | None:
-    """The reason why a file of a known format is not read, or None for an unknown one."""
+def why_not_read(opening: bytes, suffix: str) -> UnreadableError:
+    """The error for a file that no reader took: `NotAnImageError` where it may be skipped."""
+    if is_zip(opening):
+        nested = "an archive inside an archive; unpack the outer one"
+        return UnreadableError(nested) if suffix == ".zip" else NotAnImageError(nested)
     for reasons, kind in ((_IMAGES, UnreadableError), (_OTHERS, NotAnImageError)):
         for pattern, reason in reasons.items():
             if re.match(pattern, opening, re.DOTALL):
                 return kind(reason)
-    return NotAnImageError(_SUFFIXES[suffix]) if suffix in _SUFFIXES else None
+    return NotAnImageError(_SUFFIXES.get(suffix, _UNKNOWN))

@@ -9,16 +9,9 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from pneumokit.errors import UnreadableError
-from pneumokit.imaging import jpeg
-from pneumokit.imaging.arrays import (
-    grey_in_bands,
-    picture_image,
-    shrink_factor,
-    to_grey,
-    working_bytes,
-)
-from pneumokit.imaging.limits import MAX_PIXELS, check_shape, reserve
-from pneumokit.imaging.orientation import is_transposed, to_standard
+from pneumokit.imaging import arrays, jpeg
+from pneumokit.imaging.limits import MAX_PIXELS, check_bytes, check_shape, reserve
+from pneumokit.imaging.orientation import standard_order, to_standard
 from pneumokit.imaging.scan import Grey, ScalarImage
 
 # Named, because some of Pillow's other plugins run outside programs.
@@ -30,43 +23,47 @@ _ORIENTATIONS = {2: "RF", 3: "RH", 4: "LH", 5: "FL", 6: "FR", 7: "HR", 8: "HL"}
 _BYTES_A_SAMPLE = {"JPEG2000": 8, "WEBP": 6, "AVIF": 5}
 
 
-def open_picture(file: IO[bytes]) -> ImageFile.ImageFile | None:
-    """Read a picture's header, or give None when the file is in no picture format."""
+def read_picture(file: IO[bytes], detail: int | None) -> ScalarImage | None:
+    """Decode a picture, turned as its EXIF orientation says; None if Pillow does not know it."""
+    check_bytes(size := file.seek(0, 2))
     try:
-        return Image.open(file, formats=_FORMATS)
+        image = Image.open(file, formats=_FORMATS)
     except UnidentifiedImageError:
         return None
     except Image.DecompressionBombError as error:
         raise UnreadableError(
             f"the image is past the limit of {MAX_PIXELS // 10**6} million pixels"
         ) from error
-
-
-def read_picture(image: ImageFile.ImageFile, file: IO[bytes], detail: int | None) -> ScalarImage:
-    """Decode an opened picture, turned as its EXIF orientation says."""
     width, height = image.size
-    check_shape(width, height)
+    check_shape(width, height)  # First, because counting frames may decode them.
     frames = _frames(image)
     check_shape(width, height, frames)
     sample = _BYTES_A_SAMPLE.get(image.format or "", 8 if image.mode in _DEEP_MODES else 3)
     decoded = width * height * len(image.getbands()) * sample
-    with reserve(file.seek(0, 2) + decoded + working_bytes(width, height, detail)):
+    with reserve(size + decoded + arrays.working_bytes(width, height, detail)):
         file.seek(0)
-        if image.format in ("JPEG", "MPO"):
-            return _read_jpeg(image, file.read(), detail)
         if image.format == "JPEG2000":
             jpeg.check_tiles(file.read())
-        if _needs_imagecodecs(image):
-            return _read_deep(image, file.read(), detail, frames)
-        return _read_with_pillow(image, detail, frames)
+        if image.format in ("JPEG", "MPO"):
+            scan = _read_jpeg(image, file.read(), detail)
+        elif _needs_imagecodecs(image):
+            scan = _read_deep(image, file.read(), detail)
+        else:
+            scan = _read_with_pillow(image, detail)
+    return replace(scan, format=image.format or "", frames=frames)
 
 
-def from_pillow(
-    image: Image.Image, detail: int | None, format: str, frames: int = 1
-) -> ScalarImage:
+def read_pillow_image(image: Image.Image, detail: int | None) -> ScalarImage:
+    """A caller's own image, which is left as it was."""
+    check_shape(*image.size)
+    with reserve(4 * image.width * image.height + arrays.working_bytes(*image.size, detail)):
+        return _from_pillow(ImageOps.exif_transpose(image), detail)
+
+
+def _from_pillow(image: Image.Image, detail: int | None) -> ScalarImage:
     """A decoded picture, at its full depth."""
     if image.mode in _DEEP_MODES:
-        return picture_image(np.asarray(image), detail, format, frames)
+        return arrays.picture_image(np.asarray(image), detail)
 
     def rows(top: int, bottom: int) -> NDArray[np.uint8]:
         whole = bottom - top == image.height
@@ -76,27 +73,27 @@ def from_pillow(
             band = Image.alpha_composite(black, band.convert("RGBA"))
         return np.asarray(band if band.mode == "L" else band.convert("L"))
 
-    return ScalarImage(grey_in_bands(rows, *image.size, detail), *image.size, format, frames)
+    return ScalarImage(arrays.grey_in_bands(rows, *image.size, detail), *image.size, "array")
 
 
-def _read_with_pillow(image: ImageFile.ImageFile, detail: int | None, frames: int) -> ScalarImage:
+def _read_with_pillow(image: ImageFile.ImageFile, detail: int | None) -> ScalarImage:
     image.decodermaxblock = 2**22  # After each block, a thread waits for the interpreter lock.
     image.load()
     # Pillow honours a TIFF's "white is zero" only up to 8 bits.
     negative = image.mode in _DEEP_MODES and getattr(image, "tag_v2", {}).get(262) == 0
     ImageOps.exif_transpose(image, in_place=True)
-    read = from_pillow(image, detail, image.format or "", frames)
+    read = _from_pillow(image, detail)
     return replace(read, pixels=-read.pixels.astype(np.float32)) if negative else read
 
 
 def _read_jpeg(image: Image.Image, stream: bytes, detail: int | None) -> ScalarImage:
     width, height = image.size
-    factor = min(shrink_factor(width, height, detail), 8)
+    factor = min(arrays.shrink_factor(width, height, detail), 8)
 
     def lenient(stream: bytes) -> Grey:
         with Image.open(BytesIO(stream), formats=["JPEG"]) as again:
             again.draft("L", (width // factor, height // factor))
-            return from_pillow(again, None, "JPEG").pixels
+            return _from_pillow(again, None).pixels
 
     if image.info.get("progressive"):
         jpeg.check_scans(stream, len(image.getbands()))
@@ -107,10 +104,8 @@ def _read_jpeg(image: Image.Image, stream: bytes, detail: int | None) -> ScalarI
         pixels = lenient(stream)
         jpeg.check_whole(stream, pixels, lenient)
     orientation = _orientation(image)
-    if is_transposed(orientation):
-        width, height = height, width
-    grey = to_grey(to_standard(pixels, orientation), detail)
-    return ScalarImage(grey, width, height, image.format or "")
+    grey = arrays.to_grey(to_standard(pixels, orientation), detail)
+    return ScalarImage(grey, *standard_order(image.size, orientation), "JPEG")
 
 
 def _orientation(image: Image.Image) -> str:
@@ -136,13 +131,11 @@ def _needs_imagecodecs(image: Image.Image) -> bool:
     return deep and (image.format == "PNG" or colour_tiff)
 
 
-def _read_deep(image: Image.Image, content: bytes, detail: int | None, frames: int) -> ScalarImage:
+def _read_deep(image: Image.Image, content: bytes, detail: int | None) -> ScalarImage:
     import imagecodecs
 
     decode = imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode
     array: NDArray[Any] = decode(content)
     if array.ndim == 3 and array.shape[0] <= 4 < array.shape[2]:
         array = np.moveaxis(array, 0, 2)
-    return picture_image(
-        to_standard(array, _orientation(image)), detail, image.format or "", frames
-    )
+    return arrays.picture_image(to_standard(array, _orientation(image)), detail)

@@ -1,34 +1,25 @@
 """The one reader: any supported file, array or data set to an image or a volume."""
 
 import os
-import stat
 from contextlib import suppress
-from io import BytesIO
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, TypeAlias, Union
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 
 from pneumokit.errors import NotAnImageError, UnfitError, UnreadableError, UsageError, unreadable
-from pneumokit.imaging.arrays import read_array, working_bytes
-from pneumokit.imaging.files import OPENING, Entry, File, opened
-from pneumokit.imaging.folders import is_litter, walk
-from pneumokit.imaging.grouping import as_archive, series_among, walk_archive
-from pneumokit.imaging.limits import check_bytes, check_shape, reserve
-from pneumokit.imaging.other_formats import other_format
-from pneumokit.imaging.pictures import from_pillow, open_picture, read_picture
+from pneumokit.imaging.arrays import read_array
+from pneumokit.imaging.files import Entry, File, as_file, first_bytes, opened, path_of, size_of
+from pneumokit.imaging.folders import is_folder, is_litter, walk
+from pneumokit.imaging.grouping import series_among, walk_archive
+from pneumokit.imaging.limits import check_bytes
+from pneumokit.imaging.other_formats import why_not_read
+from pneumokit.imaging.pictures import read_pillow_image
 from pneumokit.imaging.scan import Scan
-from pneumokit.imaging.sniffing import (
-    is_dicom,
-    is_dicom_dataset,
-    is_nrrd,
-    is_series,
-    is_zip,
-    may_be_image,
-    nifti_form,
-)
+from pneumokit.imaging.sniffing import FORMATS, is_dicom_dataset, is_series, is_zip
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -47,8 +38,11 @@ IMAGE_SUFFIXES = frozenset(
 def read_scan(source: Source, *, detail: int | None = None) -> Scan:
     """Read one image or CT series, known by its content and not its name.
 
-    `detail` allows a faster, coarser decoding whose shorter side has at least that many pixels.
-    Raises `UnreadableError` with the reason.
+    Args:
+        source: A file, ZIP archive or CT folder; or bytes, an array, a Pillow image or a data set.
+        detail: Allows a faster, coarser decoding whose shorter side has at least this many pixels.
+
+    Raises `UnreadableError` with the reason. For example, `read_scan("chest.dcm").pixels`.
     """
     try:
         scan = _read(source, detail)
@@ -71,12 +65,49 @@ def name_of(source: Source) -> str | None:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else None
 
 
-def _read_dicom(dataset: "Dataset", detail: int | None) -> Scan:
-    from pneumokit.imaging.dicom import read_dicom
-    from pneumokit.imaging.series import group_series
+def _read(source: Source, detail: int | None) -> Scan:
+    if is_folder(source):
+        return _read_folder(Path(source))
+    if (file := as_file(source)) is not None:
+        return _read_file(file, detail)
+    if isinstance(source, np.ndarray):
+        return read_array(source, detail)
+    if isinstance(source, Image.Image):
+        return read_pillow_image(source, detail)
+    if is_series(source):
+        return source.read()
+    if is_dicom_dataset(source):
+        from pneumokit.imaging.series import read_film_or_slices
 
-    found = group_series([dataset])
-    return found[0].read() if found else read_dicom(dataset, detail)
+        return read_film_or_slices(source, detail)
+    raise UsageError(
+        f"Cannot read a {type(source).__name__}. Give a path, a file's bytes, a NumPy array, "
+        "a Pillow image or a pydicom data set."
+    )
+
+
+def _read_file(file: File, detail: int | None) -> Scan:
+    opening = first_bytes(file)
+    if is_zip(opening) and not (isinstance(file, Entry) and file.archived):
+        return _read_archive(file, detail)
+    if reader := next((reader for sniff, reader in FORMATS if sniff(opening)), None):
+        with opened(file) as stream:
+            scan: Scan | None = resolve_name(reader)(stream, detail)
+        if scan is not None:
+            return scan
+    # The name decides only whether a file that is no image is a fault, or just another document.
+    name, size = path_of(file), size_of(file)
+    fault = why_not_read(opening, name.suffix.lower() if name else "")
+    if name and not _claims_to_be_image(name, size):
+        raise fault
+    check_bytes(size)
+    raise UnreadableError(str(fault))
+
+
+def _claims_to_be_image(path: Path, size: int) -> bool:
+    # Scanners name DICOM files with no suffix, or by their UID.
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    return suffix in IMAGE_SUFFIXES or ((not suffix or suffix[1:].isdigit()) and not size)
 
 
 def _read_folder(folder: Path) -> Scan:
@@ -88,7 +119,7 @@ def _read_folder(folder: Path) -> Scan:
 
 
 def _read_study(found: "list[Series]", holder: str) -> Scan:
-    """Of one study's series, the first that is fit: originals before derived, then the longest."""
+    """Read the best fit series of one study: originals before derived, then the longest."""
     if len({series.study for series in found}) > 1:
         raise UnreadableError(f"the {holder} holds several CT studies; give each its own")
     found.sort(
@@ -117,92 +148,3 @@ def _read_archive(archive: File, detail: int | None) -> Scan:
     if not scans:
         raise NotAnImageError("the archive holds no image")
     return scans[0]
-
-
-def _read_entry(entry: Entry, detail: int | None) -> Scan:
-    opening = entry.read(OPENING)
-    if not may_be_image(opening):  # Its opening gives the reason, so the rest is not inflated.
-        return read_file(BytesIO(opening), entry.size, detail, name=entry.path)
-    with opened(entry) as file:
-        return read_file(file, entry.size, detail, name=entry.path)
-
-
-def _read(source: Source, detail: int | None) -> Scan:
-    if isinstance(source, str | os.PathLike):
-        return _read_path(Path(source), detail)
-    if not (isinstance(source, Entry) and source.archived) and (archive := as_archive(source)):
-        return _read_archive(archive, detail)
-    if isinstance(source, Entry):
-        return _read_entry(source, detail)
-    if isinstance(source, bytes):
-        return read_file(BytesIO(source), len(source), detail, name=None)
-    if isinstance(source, np.ndarray):
-        return read_array(source, detail)
-    if isinstance(source, Image.Image):
-        check_shape(*source.size)
-        with reserve(4 * source.width * source.height + working_bytes(*source.size, detail)):
-            return from_pillow(ImageOps.exif_transpose(source), detail, "array")
-    if is_dicom_dataset(source):
-        return _read_dicom(source, detail)
-    if is_series(source):
-        return source.read()
-    raise UsageError(
-        f"Cannot read a {type(source).__name__}. Give a path, a file's bytes, a NumPy array, "
-        "a Pillow image or a pydicom data set."
-    )
-
-
-def _read_path(path: Path, detail: int | None) -> Scan:
-    status = path.stat()
-    if stat.S_ISDIR(status.st_mode):
-        return _read_folder(path)
-    if not stat.S_ISREG(status.st_mode):
-        raise NotAnImageError("not a regular file")
-    with path.open("rb") as file:
-        if is_zip(file.peek(OPENING)):
-            return _read_archive(path, detail)
-        return read_file(file, status.st_size, detail, name=path)
-
-
-def _claims_to_be_image(path: Path, size: int) -> bool:
-    # Scanners name DICOM files with no suffix, or by their UID.
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    return suffix in IMAGE_SUFFIXES or ((not suffix or suffix[1:].isdigit()) and not size)
-
-
-def read_file(file: IO[bytes], size: int, detail: int | None, *, name: Path | None) -> Scan:
-    """`name` decides only whether a file that is no image is a fault, or just another document."""
-    expected = name is None or _claims_to_be_image(name, size)
-    opening = file.read(OPENING)
-    file.seek(0)
-    if is_dicom(opening):
-        from pneumokit.imaging.dicom import open_dicom
-
-        check_bytes(size)
-        return _read_dicom(open_dicom(file), detail)
-    if form := nifti_form(opening):
-        from pneumokit.imaging.nifti import read_nifti
-
-        return read_nifti(file, *form, detail)
-    if is_nrrd(opening):
-        from pneumokit.imaging.nrrd import read_nrrd
-
-        return read_nrrd(file, detail)
-    if expected:
-        check_bytes(size)
-    if (picture := open_picture(file)) is not None:
-        check_bytes(size)
-        return read_picture(picture, file, detail)
-    fault = _why_not_read(opening, name.suffix.lower() if name else "")
-    raise UnreadableError(str(fault)) if expected else fault
-
-
-def _why_not_read(opening: bytes, suffix: str) -> UnreadableError:
-    if not opening:
-        return NotAnImageError("the file is empty")
-    if is_zip(opening):
-        nested = "an archive inside an archive; unpack the outer one"
-        return UnreadableError(nested) if suffix == ".zip" else NotAnImageError(nested)
-    return other_format(opening, suffix) or NotAnImageError(
-        "not a DICOM, JPEG, PNG, TIFF, BMP, GIF, WebP, AVIF, NIfTI or NRRD image, or a damaged one"
-    )

@@ -49,7 +49,7 @@ class Tags:
 
 @dataclass(frozen=True, eq=False)
 class ScalarImage:
-    """A film in standard display, or a CT slice with the front up, at its full depth.
+    """A film or an axial CT slice, in standard display and at its full bit depth.
 
     Attributes:
         pixels: (rows, columns), in `units`. They cover the source, and may be coarser than it.

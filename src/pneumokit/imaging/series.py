@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from io import BytesIO
 from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
@@ -15,19 +14,19 @@ from pydicom import Dataset
 
 from pneumokit.errors import UnfitError, UnreadableError, unreadable
 from pneumokit.imaging.anatomy import Hounsfield
-from pneumokit.imaging.dicom import open_dicom, patient_key, stored_values, tags_of
-from pneumokit.imaging.files import Entry, opened, path_of, size_of
+from pneumokit.imaging.codecs import stored_values
+from pneumokit.imaging.dicom import dataset_of, open_dicom, patient_key, read_dicom, tags_of
+from pneumokit.imaging.files import Entry, path_of, size_of
 from pneumokit.imaging.greyscale import hounsfield
 from pneumokit.imaging.limits import check_shape, reserve
+from pneumokit.imaging.orientation import to_standard
 from pneumokit.imaging.scan import CT, Scan
 from pneumokit.imaging.slices import Frame, Member, frames_of
 from pneumokit.imaging.volume import STEP_MM, Stack, read_stack
 
-__all__ = ["Frame", "Member", "Series", "group_series", "is_ct_image"]
-
 _SAME_PLACE_MM = 0.01
 _WIDEST_GAP_MM = 10.0
-_MOST_REPEATS = 0.25  # Of the positions. More are a second pass, and not an overlap.
+_MOST_REPEATS = 0.25  # As a share of the positions. More is a second pass, not an overlap.
 _FEWEST_IN_A_STACK = 3
 _HEADER_BYTES = 2**14
 _RECONSTRUCTION = ("Rows", "Columns", "PixelSpacing", "SliceThickness", "ConvolutionKernel")
@@ -59,7 +58,7 @@ class Series:
         return "ORIGINAL" in _text(self.header, "ImageType")
 
     def ordered(self) -> tuple[list[Frame], list[float]]:
-        """Each slice once from head to feet, with their depths, or the reason why not."""
+        """Each slice once, from head to feet, and their depths in mm. Raises why they are unfit."""
         if self.fault:
             raise self.fault
         frames = list({(f.uid or id(f), f.index, f.depth): f for f in self.frames}.values())
@@ -75,7 +74,7 @@ class Series:
             numbers: list[Any] = [frame.number for frame in frames]
             if None in numbers or len(set(numbers)) < len(numbers):
                 raise UnfitError("the slices have neither positions nor distinct numbers")
-            depths = [n * STEP_MM for n in numbers]  # At this step none is passed over.
+            depths = [n * STEP_MM for n in numbers]  # At this step, all are sampled.
         frames, depths = _one_at_each_position(frames, [depth or 0 for depth in depths])
         _check_gaps(np.diff(depths))
         return frames, depths
@@ -84,29 +83,34 @@ class Series:
         """The slices, which are decoded only when asked for."""
         frames, depths = self.ordered()
         # A file of many frames is parsed once, not once for each.
-        parsed = {id(frame.source): _whole(frame.source) for frame in frames if frame.index == 1}
+        parsed = {id(one.source): dataset_of(one.source) for one in frames if one.index == 1}
 
         def read(place: int) -> Hounsfield:
             frame = frames[place]
-            dataset = parsed.get(id(frame.source)) or _whole(frame.source)
+            dataset = parsed.get(id(frame.source)) or dataset_of(frame.source)
             stored = stored_values(dataset, frame.index, frame.count, None)
-            return frame.front_up(hounsfield(stored, dataset, frame.index))
+            return to_standard(hounsfield(stored, dataset, frame.index), frame.orientation)
 
         width, height = frames[0].shape
-        return Stack(
-            depths,
-            read,
-            width * height,
-            "DICOM",
-            tags_of(self.header),
-            [frame.affine() for frame in frames],
-        )
+        affines = [frame.affine() for frame in frames]
+        return Stack(depths, read, width * height, "DICOM", tags_of(self.header), affines)
 
     def read(self) -> Scan:
         """Decode the slices that are worth scoring."""
         held = [frame.source for frame in self.frames if frame.index == 1]
         with reserve(sum(size_of(one) for one in held if not isinstance(one, Dataset))):
             return read_stack(self.stack())
+
+
+def read_dicom_file(file: IO[bytes], detail: int | None) -> Scan:
+    """One DICOM file by itself."""
+    return read_film_or_slices(open_dicom(file), detail)
+
+
+def read_film_or_slices(dataset: Dataset, detail: int | None) -> Scan:
+    """A CT data set as a series of its frames, and any other as a film."""
+    found = group_series([dataset])
+    return found[0].read() if found else read_dicom(dataset, detail)
 
 
 def is_ct_image(dataset: Dataset) -> bool:
@@ -118,7 +122,7 @@ def is_ct_image(dataset: Dataset) -> bool:
 
 
 def group_series(sources: Iterable[Member]) -> list[Series]:
-    """The series among `sources`, in order of first appearance. All else is passed over."""
+    """The series among `sources`, in order of first appearance. All else is ignored."""
     parts: dict[Hashable, Series] = {}
     for source in sources:
         if part := _read_header(source):
@@ -127,9 +131,9 @@ def group_series(sources: Iterable[Member]) -> list[Series]:
                 _absorb(parts[key], part)
     found = _merged(list(parts.values()), _identity, _spread_over_folders)
     # Some exporters and anonymisers give each slice a series of its own, or even a study.
-    found = _merged(found, lambda s: (_look(s), s.study, _folder(s)), _pieces_of_a_stack)
-    found = _merged(found, lambda s: (_look(s), s.study), _pieces_of_a_stack)
-    found = _merged(found, lambda s: (_look(s), _folder(s)), _evenly_spaced_slices)
+    found = _merged(found, lambda s: (_reconstruction(s), s.study, _folder(s)), _pieces_of_a_stack)
+    found = _merged(found, lambda s: (_reconstruction(s), s.study), _pieces_of_a_stack)
+    found = _merged(found, lambda s: (_reconstruction(s), _folder(s)), _evenly_spaced_slices)
     _refuse_lone_slices(found)
     return found
 
@@ -137,15 +141,12 @@ def group_series(sources: Iterable[Member]) -> list[Series]:
 def _read_header(source: Member) -> Series | None:
     """One file as a series of its own, or None where it is no CT image."""
     try:
-        if isinstance(source, Dataset):
-            return _as_series(source, source)
-        with opened(source) as file:
-            return _as_series(source, _header(file))
+        return _as_series(source, _header(source))
     except Exception as error:
         # An archive's member that fails its check sum still says which series it spoils.
         with suppress(Exception):
             if isinstance(source, Entry):
-                header = open_dicom(BytesIO(source.read(_HEADER_BYTES)), defer=None, pixels=False)
+                header = dataset_of(source.read(_HEADER_BYTES), pixels=False)
                 if is_ct_image(header):
                     return Series(header, members=[source], fault=_fault(source, error))
         return None  # Read by itself, the file gets its own reason.
@@ -156,12 +157,12 @@ def _fault(source: Member, error: Exception) -> UnreadableError:
     return UnreadableError(f"{name}: {unreadable(error, 'the header is damaged')}")
 
 
-def _header(file: IO[bytes]) -> Dataset:
+def _header(source: Member) -> Dataset:
     with suppress(Exception):
-        if "Modality" in (dataset := open_dicom(file, defer=2**12)):
+        if "Modality" in (dataset := dataset_of(source, defer=2**12)):
             return dataset
     # Compressed pixels that are cut short take the whole header with them.
-    return open_dicom(file, defer=None, pixels=False)
+    return dataset_of(source, pixels=False)
 
 
 def _as_series(source: Member, dataset: Dataset) -> Series | None:
@@ -169,28 +170,21 @@ def _as_series(source: Member, dataset: Dataset) -> Series | None:
         return None
     series = Series(dataset, members=[source])
     try:
-        series.frames = frames_of(source, dataset)
+        series.frames = list(frames_of(source, dataset))
     except Exception as error:
         series.fault = _fault(source, error)
     if dataset is not source and not isinstance(source, Path):
-        _let_go_of_content(dataset)
+        _release_buffer(dataset)
     return series
 
 
-def _let_go_of_content(dataset: Any) -> None:
+def _release_buffer(dataset: Any) -> None:
     """pydicom keeps a file in memory for its deferred values, of which a header needs none."""
     for tag in list(dataset.keys()):
         element = dataset.get_item(tag, keep_deferred=True)
         if element.value is None and getattr(element, "length", None):
             del dataset[tag]
     dataset.buffer = None
-
-
-def _whole(source: Member) -> Dataset:
-    if isinstance(source, Dataset):
-        return source
-    with opened(source) as file:
-        return open_dicom(file, defer=None)
 
 
 def _text(header: Dataset, keyword: str) -> str:
@@ -209,7 +203,7 @@ def _folder(series: Series) -> Path | None:
     return path.parent if (path := path_of(series.members[0])) else None
 
 
-def _look(series: Series) -> Hashable:
+def _reconstruction(series: Series) -> Hashable:
     """What the slices of one reconstruction share. A file without frames is told by its header."""
     texts = [_text(series.header, keyword) for keyword in (*_RECONSTRUCTION, "ImageType")]
     usable = all(frame.is_axial and not frame.projection for frame in series.frames)
@@ -227,7 +221,7 @@ def _merged(
     key: Callable[[Series], Hashable],
     choose: Callable[[list[Series]], list[Series]],
 ) -> list[Series]:
-    """Among those that share a `key`, the ones that `choose` gives become one."""
+    """Group the series by `key`, and in each group merge those that `choose(group)` returns."""
     alike = defaultdict(list)
     for series in found:
         alike[key(series)].append(series)
@@ -241,7 +235,7 @@ def _merged(
 
 
 def _positions(parts: Iterable[Series]) -> list[float]:
-    """The distinct ones, rising. A slice without a position is placed by its number."""
+    """Their distinct depths, rising. A slice without a position is placed by its number."""
     frames = (frame for part in parts for frame in part.frames)
     depths = ((f.number or 0) * STEP_MM if f.depth is None else f.depth for f in frames)
     return sorted({round(depth, 2) for depth in depths})
@@ -260,7 +254,7 @@ def _are_copies(parts: Sequence[Series]) -> bool:
 
 
 def _spread_over_folders(parts: list[Series]) -> list[Series]:
-    """Not whole copies, nor nameless patients to whom an anonymiser gave the same UIDs."""
+    """All the parts, unless they are copies, or unnamed patients who were given the same UIDs."""
     one_patient = patient_key(parts[0].header) or _is_even(parts)
     return parts if one_patient and not _are_copies(parts) else []
 
@@ -297,7 +291,7 @@ def _single_slices(parts: list[Series]) -> list[Series]:
 def _one_at_each_position(
     frames: list[Frame], depths: list[float]
 ) -> tuple[list[Frame], list[float]]:
-    """From head to feet. Of a few repeats, those of the longer or else earlier acquisition stay."""
+    """Sort from head to feet. At a repeated position, keep the longer or earlier acquisition."""
     lengths = Counter(frame.acquisition for frame in frames)
 
     def rank(frame: Frame) -> tuple[int, float, float, str]:

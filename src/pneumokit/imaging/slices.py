@@ -1,6 +1,11 @@
-"""Where each slice of a DICOM CT file lies, from its header."""
+"""Where each slice of a DICOM CT file lies, from its header.
+
+highdicom's `get_volume_from_series` is not used. It decodes every slice, and refuses uneven
+steps, a repeated or missing position, and slices that each have a series UID of their own.
+"""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +14,10 @@ from pydicom import Dataset
 from pydicom.uid import DeflatedExplicitVRLittleEndian
 
 from pneumokit.errors import UnreadableError
-from pneumokit.imaging.anatomy import Hounsfield
-from pneumokit.imaging.dicom import checked_shape, pixel_spacing, tags_of
+from pneumokit.imaging.dicom import checked_shape, encoded_bytes, pixel_spacing, tags_of
 from pneumokit.imaging.files import File, size_of
 from pneumokit.imaging.greyscale import first_number, holder_of
+from pneumokit.imaging.orientation import standard_order
 from pneumokit.imaging.scan import Affine
 
 Member = File | Dataset
@@ -49,46 +54,45 @@ class Frame:
     number: float | None
     directions: tuple[float, ...]
     shape: tuple[int, int]
-    series_uid: str = ""
-    acquisition: float = 0
-    projection: bool = False
-    position: tuple[float, ...] = ()
-    spacing: tuple[float, float] | None = None
+    series_uid: str
+    acquisition: float
+    projection: bool
+    position: tuple[float, ...]
+    spacing: tuple[float, float] | None
 
     @property
     def is_axial(self) -> bool:
         """Within 30 degrees, which allows for a tilted gantry. A scout view has no directions."""
         return bool(self.directions) and max(map(abs, self.directions[2::3])) <= 0.501
 
-    def front_up(self, values: Hounsfield) -> Hounsfield:
-        """Its stored pixels, turned to have the front up and the patient's right on the left."""
+    @property
+    def orientation(self) -> str:
+        """An axial slice's PatientOrientation, which is "LP" in standard display."""
         across, down = self.directions[:3], self.directions[3:]
         if abs(across[1]) > abs(across[0]):
-            values, across, down = values.T, down, across
-        return values[:: 1 if down[1] > 0 else -1, :: 1 if across[0] > 0 else -1]
+            return ("P" if across[1] > 0 else "A") + ("L" if down[0] > 0 else "R")
+        return ("L" if across[0] > 0 else "R") + ("P" if down[1] > 0 else "A")
 
     def affine(self) -> Affine | None:
-        """That of the pixels which `front_up` gives, where the header has position and spacing."""
+        """That of its pixels in standard display, where the header has position and spacing."""
         if not (self.position and self.spacing):
             return None
-        steps, lengths = np.reshape(self.directions, (2, 3)) * np.c_[list(self.spacing)], self.shape
-        if abs(self.directions[1]) > abs(self.directions[0]):
-            steps, lengths = steps[::-1], lengths[::-1]
+        across, down = np.reshape(self.directions, (2, 3)) * np.c_[list(self.spacing)]
+        axes = standard_order(((across, self.shape[0]), (down, self.shape[1])), self.orientation)
         affine = np.diag([0.0, 0, -1, 1])
         affine[:3, 3] = self.position
-        for axis, step in enumerate(steps):
+        for axis, (step, length) in enumerate(axes):
             affine[:3, axis] = step if step[axis] > 0 else -step
             if step[axis] <= 0:
-                affine[:3, 3] += step * (lengths[axis] - 1)
+                affine[:3, 3] += step * (length - 1)
         return affine
 
 
-def frames_of(source: Member, dataset: Dataset) -> list[Frame]:
+def frames_of(source: Member, dataset: Dataset) -> Iterator[Frame]:
     """The slices of one file, whose header is `dataset`."""
     width, height, count = checked_shape(dataset)
     _check_length(source, dataset)
     scout = tags_of(dataset).scout
-    frames = []
     for index in range(count):
         plane = holder_of(dataset, "PlaneOrientationSequence", index)
         directions = tuple(map(float, plane.get("ImageOrientationPatient") or _AXIAL))
@@ -97,30 +101,29 @@ def frames_of(source: Member, dataset: Dataset) -> list[Frame]:
         placed = count == 1 or "PerFrameFunctionalGroupsSequence" in dataset
         place = holder_of(dataset, "PlanePositionSequence", index).get("ImagePositionPatient")
         position = tuple(map(float, place)) if place and placed else ()
-        frames.append(
-            Frame(
-                source,
-                index,
-                count,
-                str(dataset.get("SOPInstanceUID", "")),
-                _depth(position, directions) if position else None,
-                index if count > 1 else first_number(dataset, "InstanceNumber"),
-                () if scout else directions,
-                (width, height),
-                str(dataset.get("SeriesInstanceUID", "")),
-                first_number(dataset, "AcquisitionNumber") or 0,
-                _is_projection(dataset, index),
-                position,
-                pixel_spacing(holder_of(dataset, "PixelMeasuresSequence", index), "PixelSpacing"),
-            )
+        measures = holder_of(dataset, "PixelMeasuresSequence", index)
+        is_slab = (first_number(measures, "SliceThickness") or 0) > _THICKEST_MM
+        yield Frame(
+            source=source,
+            index=index,
+            count=count,
+            uid=str(dataset.get("SOPInstanceUID", "")),
+            depth=_depth(position, directions) if position else None,
+            number=index if count > 1 else first_number(dataset, "InstanceNumber"),
+            directions=() if scout else directions,
+            shape=(width, height),
+            series_uid=str(dataset.get("SeriesInstanceUID", "")),
+            acquisition=first_number(dataset, "AcquisitionNumber") or 0,
+            projection=_is_named_a_projection(dataset, index) or is_slab,
+            position=position,
+            spacing=pixel_spacing(measures, "PixelSpacing"),
         )
-    return frames
 
 
 def _check_length(source: Member, dataset: Dataset) -> None:
     """Only some slices are decoded, so the others' faults must show here."""
     stored: Any = dataset.get_item("PixelData", keep_deferred=True)
-    length = getattr(stored, "length", 0) % 0xFFFFFFFF
+    length = encoded_bytes(dataset)
     syntax = getattr(dataset, "file_meta", Dataset()).get("TransferSyntaxUID")
     stated = length and syntax != DeflatedExplicitVRLittleEndian
     if stated and not isinstance(source, Dataset) and stored.value_tell + length > size_of(source):
@@ -136,11 +139,9 @@ def _depth(position: tuple[float, ...], directions: tuple[float, ...]) -> float:
     return -along if normal[2] > 0 else along
 
 
-def _is_projection(dataset: Dataset, index: int) -> bool:
+def _is_named_a_projection(dataset: Dataset, index: int) -> bool:
     frame_type = holder_of(dataset, "CTImageFrameTypeSequence", index)
     holders = [dataset] if frame_type is dataset else [dataset, frame_type]
     texts = [holder.get(keyword, "") for holder in holders for keyword in _DESCRIPTIONS]
     texts += [code.get("CodeMeaning") for code in dataset.get("DerivationCodeSequence") or []]
-    thickness = first_number(holder_of(dataset, "PixelMeasuresSequence", index), "SliceThickness")
-    named = _PROJECTION.search("|".join(map(str, texts)).upper())
-    return bool(named) or (thickness or 0) > _THICKEST_MM
+    return bool(_PROJECTION.search("|".join(map(str, texts)).upper()))

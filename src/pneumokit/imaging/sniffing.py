@@ -1,11 +1,12 @@
-"""What an input is, found without the slow import of pydicom."""
+"""What an input is and which reader takes it, found without the slow import of pydicom."""
 
 import re
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeGuard
 
-from pneumokit.imaging.files import File, opening_of
+from pneumokit.imaging.files import opening_of
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -36,19 +37,12 @@ def is_dicom(opening: bytes) -> bool:
     return opening[128:132] == b"DICM" or headless
 
 
-def nifti_form(opening: bytes) -> tuple[int, bool] | None:
-    """A NIfTI file's version and whether it is gzipped, or None for any other file."""
-    if zipped := opening.startswith(b"\x1f\x8b"):
+def is_nifti(opening: bytes) -> bool:
+    """Whether a file opens as NIfTI 1 or 2 does, plain or gzipped."""
+    if opening.startswith(b"\x1f\x8b"):
         with suppress(zlib.error):
             opening = zlib.decompressobj(31).decompress(opening, 348)
-    if opening[4:8] == b"n+2\0":
-        return 2, zipped
-    return (1, zipped) if opening[344:348] == b"n+1\0" else None
-
-
-def is_nrrd(opening: bytes) -> bool:
-    """Whether a file opens as NRRD does."""
-    return opening.startswith(b"NRRD000")
+    return opening[4:8] == b"n+2\0" or opening[344:348] == b"n+1\0"
 
 
 def is_zip(opening: bytes) -> bool:
@@ -56,17 +50,21 @@ def is_zip(opening: bytes) -> bool:
     return opening.startswith((b"PK\x03\x04", b"PK\x05\x06")) and not is_dicom(opening)
 
 
-def may_be_image(opening: bytes) -> bool:
-    """Whether any of the readers might take this file."""
-    known = is_dicom(opening) or nifti_form(opening) or is_nrrd(opening)
-    return bool(known or _PICTURE.match(opening))
-
-
 def opens_like_ct(opening: bytes) -> bool:
     """A quick look that spares most other files the parsing of their headers."""
     return is_dicom(opening) and any(sign in opening for sign in (_CT_CLASS, *_CT_MODALITY))
 
 
-def may_be_ct(file: File) -> bool:
-    """`opens_like_ct`, for any file."""
-    return opens_like_ct(opening_of(file))
+def may_be_ct(source: object) -> bool:
+    """Whether this is a data set, or a file that opens like CT."""
+    return is_dicom_dataset(source) or opens_like_ct(opening_of(source))
+
+
+# The first row whose `sniff(first bytes)` is true takes a file. Its `reader(stream, detail)` is
+# imported only then, and returns a scan, or None where the file proves not to be in its format.
+FORMATS: tuple[tuple[Callable[[bytes], object], str], ...] = (
+    (is_dicom, "pneumokit.imaging.series:read_dicom_file"),
+    (is_nifti, "pneumokit.imaging.nifti:read_nifti"),
+    (re.compile(b"NRRD000").match, "pneumokit.imaging.nrrd:read_nrrd"),
+    (_PICTURE.match, "pneumokit.imaging.pictures:read_picture"),
+)

@@ -22,11 +22,10 @@ _BYTES_A_PIXEL = 24  # While one slice is decoded, rescaled and windowed.
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """Axial slices from head to feet, each with the front up and the patient's right on the left.
+    """Axial slices from head to feet, in standard display, and not yet decoded.
 
-    `depths` are their positions in millimetres, rising, and `read` decodes the one at an index.
-    `pixels` counts one slice's. `affines` has each one's. Of a `trimmed` stack,
-    the slices to score are already chosen.
+    `depths` are their positions in millimetres, rising, and `read(index)` decodes one slice of
+    `pixels` pixels, whose affine is `affines[index]`. A `trimmed` stack is not cut to the lungs.
     """
 
     depths: Sequence[float]
@@ -38,7 +37,7 @@ class Stack:
     trimmed: bool = False
 
     def slice(self, index: int) -> tuple[ScalarImage, Anatomy]:
-        """One slice, and what is seen on it."""
+        """Decode one slice, and find its lung and spine."""
         with reserve(self.pixels * _BYTES_A_PIXEL):
             values = self.read(index)
             whole = values.clip(-(2**15), 2**15 - 1).astype(np.int16)  # Half the memory, if exact.

@@ -26,7 +26,7 @@ class Layout:
     """What a header says of its voxels, whose first axis varies fastest.
 
     `affine` (4, 4) leads to millimetres towards the right, front and head (RAS), as nibabel's does.
-    Where the header is not `oriented`, it is the format's default, which serves only a plane.
+    If the header has none, `oriented` is false: the format's default then serves only a 2D image.
     """
 
     format: str
@@ -88,7 +88,7 @@ def _check_oriented(layout: Layout) -> None:
 
 
 def _turn_to_standard(layout: Layout, shape: tuple[int, ...]) -> NDArray[Any]:
-    """To axes that run to the feet, the back and the left."""
+    """nibabel's transform to axes that run inferior, posterior and left."""
     affine = layout.affine.copy()
     if 1 in shape:  # Across a single plane, headers often give no step.
         across = shape.index(1)

@@ -1,27 +1,12 @@
 """Many inputs as one stream of predictions."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-from pneumokit.errors import (
-    NO_MEMORY,
-    NotAnImageError,
-    PneumokitError,
-    UnreadableError,
-    is_out_of_memory,
-)
-from pneumokit.imaging.grouping import (
-    Found,
-    as_archive,
-    count_files,
-    group_sources,
-    walk_archive,
-    walk_grouped,
-)
+from pneumokit.errors import NO_MEMORY, NotAnImageError, PneumokitError, is_out_of_memory
+from pneumokit.imaging.folders import is_folder as is_folder
+from pneumokit.imaging.grouping import Found, count_files, found_in, group_sources
 from pneumokit.imaging.reader import Source, name_of
 from pneumokit.inference.prediction import Prediction
 from pneumokit.parallel import in_order
@@ -30,7 +15,7 @@ from pneumokit.progress import log, printable, track
 _SKIPS_LOGGED = 10
 
 Scorer = Callable[[Source, bool], Prediction]
-"""Takes an input and whether it was found in a folder, where it may raise `NotAnImageError`."""
+"""`score(source, in_folder)`. It may raise `NotAnImageError` only for a file in a folder."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +32,7 @@ def log_skipped(file: SkippedFile) -> None:
 
 
 class Batch:
-    """Iterate for the predictions, in input order. `skipped` counts folders' other files so far."""
+    """Iterate for the predictions, in input order. `skipped` counts the non-images met so far."""
 
     def __init__(
         self,
@@ -72,10 +57,9 @@ class Batch:
     def _predictions(self) -> Iterator[Prediction]:
         sources = group_sources(self._sources)
         # Walked twice, so that no list of the files is held.
-        total = sum(
-            count_files(Path(s)) if isinstance(s, str | os.PathLike) else 1 for s in sources
-        )
-        with closing(in_order(self._work, _jobs(sources))) as outcomes:
+        total = sum(map(count_files, sources))
+        jobs = (job for source in sources for job in found_in(source) or [source])
+        with closing(in_order(self._work, jobs)) as outcomes:
             for outcome in track(outcomes, "Scoring", total):
                 if isinstance(outcome, Prediction):
                     yield outcome
@@ -101,21 +85,3 @@ class Batch:
             log_skipped(file)
         elif self._named == _SKIPS_LOGGED + 1:
             log.info("More were skipped. --list-skipped names all, as does stream(on_skip=...).")
-
-
-def _jobs(sources: Sequence[Any]) -> Iterator[Source | Found]:
-    for source in sources:
-        if is_folder(source):
-            yield from walk_grouped(Path(source))
-        elif archive := as_archive(source):
-            try:
-                yield from walk_archive(archive)
-            except UnreadableError:  # Read as a file, it gives the reason.
-                yield source
-        else:
-            yield source
-
-
-def is_folder(source: object) -> bool:
-    """Whether `source` is the path of a folder."""
-    return isinstance(source, str | os.PathLike) and os.path.isdir(source)  # noqa: PTH112
