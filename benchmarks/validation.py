@@ -73,7 +73,7 @@ def report_cost(data: Path, scratch: Path) -> None:
         pneumokit.evaluate(scratch / "films.csv", scratch / "report")
     print(
         f"10,000 films, {len(names)} columns: scoring and copy search {marks[0] - started:.1f} s; "
-        f"statistics, findings and report {time.perf_counter() - marks[0]:.1f} s"
+        f"statistics, audit and report {time.perf_counter() - marks[0]:.1f} s"
     )
 
 
@@ -86,17 +86,17 @@ def coverage(trials: int = 1000) -> None:
         noise = 0.9 * random.normal(size=patients).repeat(3) + 0.19**0.5 * random.normal(
             size=len(truth)
         )
-        chance = expit(2 * (2 * truth - 1 + noise))
+        probability = expit(2 * (2 * truth - 1 + noise))
         return Scores(
             truth,
-            np.stack([1 - chance, chance], 1),
-            1 * (chance >= 0.5),
+            np.stack([1 - probability, probability], 1),
+            1 * (probability >= 0.5),
             np.arange(len(truth)) // 3,
         )
 
-    everyone = sample(10**6), 1, np.ones((10**6, 1))
-    true = class_metrics(*everyone)
-    true["calibration_error"] = np.abs(calibration_gaps(*everyone)).sum(axis=0)
+    everyone, once = sample(10**6), np.ones((10**6, 1))
+    true = class_metrics(everyone, 1, once)
+    true["calibration_error"] = np.abs(calibration_gaps(everyone, once)).sum(axis=0)
     estimates = [estimate_metrics(sample(100))[0] for _ in range(trials)]
     for name, (value,) in true.items():
         covered = [e[name]["low"] <= value <= e[name]["high"] for e in estimates]

@@ -4,7 +4,8 @@ from zipfile import ZipFile
 import pytest
 from making import write_table
 
-from pneumokit.datasets.cases import Case, has_other_view, patient_in_name
+from pneumokit.datasets.cases import Case, has_other_view
+from pneumokit.datasets.patients import patient_in_name
 from pneumokit.datasets.reading import film_finder
 from pneumokit.datasets.reading.loading import load_cases
 from pneumokit.errors import UsageError

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pneumokit.datasets.cases import Case
-from pneumokit.datasets.splits import LEAKED, assign_splits, patient_groups
+from pneumokit.datasets.splits import LEAKED, assign_splits, deal_folds, patient_groups
 
 
 def split(cases, copies=None, seed=0):
@@ -64,3 +64,12 @@ def test_a_tiny_validation_folder_is_topped_up_from_training_and_a_usable_one_is
 
     assert sizes(16) == {"train": 1716, "val": 300, "test": 100}
     assert sizes(200) == {"train": 2000, "val": 200, "test": 100}
+
+
+def test_folds_keep_groups_whole_and_classes_even_also_with_fewer_groups_than_folds():
+    labels, groups = np.repeat(["a", "b"], [40, 20]), np.arange(60) // 2
+    folds = deal_folds(labels, groups, 5, np.random.default_rng(0))
+    assert (folds[::2] == folds[1::2]).all()
+    assert np.bincount(folds[labels == "b"]).tolist() == [4] * 5
+    few = deal_folds(labels[38:42], groups[38:42], 5, np.random.default_rng(0))
+    assert few.tolist() == [0, 0, 1, 1]

@@ -28,12 +28,12 @@ def test_the_files_agree_with_each_other_and_with_predict(finished_run, unseen, 
     metrics = pneumokit.evaluate(unseen, tmp_path, model=finished_run.model, prevalence=0.1)
     assert json.loads((tmp_path / "metrics.json").read_text()) == metrics
     rows = list(csv.DictReader((tmp_path / "predictions.csv").read_text().splitlines()))
-    chances = [float(row["probability pneumonia"]) for row in rows]
+    probabilities = [float(row["probability pneumonia"]) for row in rows]
     truth = [row["truth"] == "pneumonia" for row in rows]
-    assert metrics["auc"]["value"] == pytest.approx(roc_auc_score(truth, chances))
+    assert metrics["auc"]["value"] == pytest.approx(roc_auc_score(truth, probabilities))
     assert (
         pneumokit.load_model(finished_run.model).predict(rows[0]["path"]).probabilities["pneumonia"]
-        == chances[0]
+        == probabilities[0]
     )
     assert {view: group["films"] for view, group in metrics["by_column"]["view"].items()} == {
         "AP": 30,

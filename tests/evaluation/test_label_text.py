@@ -5,8 +5,8 @@ from pneumokit.evaluation.label_text import text_scores
 from pneumokit.evaluation.metrics import Scores
 
 
-def scored(called):
-    scores = Scores(np.array([0, 0, 1, 1]), np.zeros((4, 2)), np.array(called), np.arange(4))
+def scored(predicted):
+    scores = Scores(np.array([0, 0, 1, 1]), np.zeros((4, 2)), np.array(predicted), np.arange(4))
     return text_scores(scores, ("viral pneumonia", "Bacterial-pneumonia"))
 
 

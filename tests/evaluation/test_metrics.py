@@ -26,28 +26,32 @@ def binary(truth, probability, patients=None):
 def test_each_resample_matches_scikit_learn_with_ties_and_weights(classes, films, seed):
     random = np.random.default_rng(seed)
     truth = np.r_[np.arange(classes), random.integers(classes, size=films - classes)]
-    chances = softmax(random.integers(3, size=(films, classes)) + np.eye(classes)[truth], axis=1)
-    called, patients = chances.argmax(1), np.arange(films) // 2
+    probabilities = softmax(
+        random.integers(3, size=(films, classes)) + np.eye(classes)[truth], axis=1
+    )
+    predicted, patients = probabilities.argmax(1), np.arange(films) // 2
     draws = random.integers(1, 4, (patients.max() + 1, 1)).astype(float)
-    scores = Scores(truth, chances, called, patients)
+    scores = Scores(truth, probabilities, predicted, patients)
     ours = overall_metrics(scores, [class_metrics(scores, c, draws) for c in range(classes)], draws)
 
     weights = {"sample_weight": draws[patients, 0]}
     average = {"average": "binary" if classes == 2 else "macro", "zero_division": 0, **weights}
-    hot, ranked = (truth, chances[:, 1]) if classes == 2 else (np.eye(classes)[truth], chances)
-    tables = reference.multilabel_confusion_matrix(truth, called, **weights)
+    hot, ranked = (
+        (truth, probabilities[:, 1]) if classes == 2 else (np.eye(classes)[truth], probabilities)
+    )
+    tables = reference.multilabel_confusion_matrix(truth, predicted, **weights)
     cleared = tables[:, 0, 0] / tables[:, 0].sum(axis=1)
     expected = {
-        "accuracy": reference.accuracy_score(truth, called, **weights),
-        "balanced_accuracy": reference.balanced_accuracy_score(truth, called, **weights),
-        "precision": reference.precision_score(truth, called, **average),
-        "sensitivity": reference.recall_score(truth, called, **average),
+        "accuracy": reference.accuracy_score(truth, predicted, **weights),
+        "balanced_accuracy": reference.balanced_accuracy_score(truth, predicted, **weights),
+        "precision": reference.precision_score(truth, predicted, **average),
+        "sensitivity": reference.recall_score(truth, predicted, **average),
         "specificity": cleared[1] if classes == 2 else cleared.mean(),
-        "f1": reference.f1_score(truth, called, **average),
-        "kappa": reference.cohen_kappa_score(truth, called, **weights),
+        "f1": reference.f1_score(truth, predicted, **average),
+        "kappa": reference.cohen_kappa_score(truth, predicted, **weights),
         "auc": reference.roc_auc_score(hot, ranked, **weights),
         "average_precision": reference.average_precision_score(hot, ranked, **weights),
-        "loss": reference.log_loss(truth, chances, **weights),
+        "loss": reference.log_loss(truth, probabilities, **weights),
         "brier": reference.brier_score_loss(truth, ranked, scale_by_half=True, **weights),
     }
     assert {name: np.nan_to_num(ours[name][0]) for name in expected} == pytest.approx(expected)
@@ -72,7 +76,7 @@ def test_intervals_cover_the_true_value_when_patients_have_several_films():
     random = np.random.default_rng(0)
     population, once = simulated(random, 300_000), np.ones((300_000, 1))
     true = {name: value[0] for name, value in class_metrics(population, 1, once).items()}
-    true["calibration_error"] = np.abs(calibration_gaps(population, 1, once)).sum()
+    true["calibration_error"] = np.abs(calibration_gaps(population, once)).sum()
     assert (true["auc"], true["sensitivity"]) == pytest.approx(norm.cdf([2**0.5, 1]), abs=0.003)
     trials = [estimate_metrics(simulated(random, 100))[0] for _ in range(1000)]
     coverage = {n: np.mean([t[n]["low"] <= true[n] <= t[n]["high"] for t in trials]) for n in true}
@@ -128,11 +132,11 @@ def test_calibration_recovers_a_known_distortion(classes):
 def test_the_threshold_reaches_the_sensitivity_in_every_data_set(seed, wanted):
     random = np.random.default_rng(seed)
     sets = np.repeat(["easy", "hard"], 40)
-    chances = np.r_[random.uniform(0.6, 1, 40), random.uniform(0, 0.5, 40)]
+    probabilities = np.r_[random.uniform(0.6, 1, 40), random.uniform(0, 0.5, 40)]
     threshold = fit_threshold(
-        np.stack([1 - chances, chances], 1),
+        np.stack([1 - probabilities, probabilities], 1),
         np.ones(80, int),
         [Case(Path(), "", data_set=name) for name in sets],
         wanted,
     )
-    assert wanted - 1e-6 <= (chances[40:] >= threshold).mean() <= wanted + 0.051
+    assert wanted - 1e-6 <= (probabilities[40:] >= threshold).mean() <= wanted + 0.051

@@ -14,7 +14,7 @@ from making import chest, run, save, texture, write_table
 from ungated import ungated_model
 
 import pneumokit
-from pneumokit.evaluation.provenance import recipe_lines
+from pneumokit.evaluation.provenance import pretraining_data, recipe_lines
 from pneumokit.training.recipe_files import flat_settings, load_recipe
 
 STEERING = "\u202e\x1b[2J\n"
@@ -85,6 +85,24 @@ def test_it_names_the_data_that_trained_and_chose_the_model(page):
     data = text_of(page, "Data that trained or chose bundled", "</ul>")
     assert "Trained on kermany (4450 films), rsna (3423 films)" in data
     assert "Cohen" in data
+    assert re.search(r"Pretraining: ImageNet\S*, in mobilenetv2", data)
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, ["ImageNet, in resnet18"]),
+        ({"pretrained": False}, []),
+        ({"weights": "own.safetensors"}, ["Unknown data, in own.safetensors"]),
+        (
+            {"teacher": {"backbone": "vit.laion2b"}},
+            ["ImageNet, in resnet18", "The data of the timm tag laion2b, in vit.laion2b"],
+        ),
+    ],
+)
+def test_an_older_cards_pretraining_data_follows_from_its_recipe(bundled, changes, expected):
+    recipe = {"backbone": "resnet18", "pretrained": True} | changes
+    assert pretraining_data(replace(bundled.card, pretraining_data=[], recipe=recipe)) == expected
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")

@@ -29,7 +29,7 @@ def two_models(random, positives, negatives, films_each=1):
 def true_metrics(scores):
     once = np.ones((scores.patients.max() + 1, 1))
     true = {name: value[0] for name, value in class_metrics(scores, 1, once).items()}
-    return true | {"calibration_error": np.abs(calibration_gaps(scores, 1, once)).sum()}
+    return true | {"calibration_error": np.abs(calibration_gaps(scores, once)).sum()}
 
 
 @pytest.mark.parametrize(

@@ -1,28 +1,25 @@
 """A labelled film, and what is known of it before it is opened."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pneumokit.imaging.preprocessing import Box
 from pneumokit.imaging.scan import CT, XRAY
 
+Fault = Literal["unreadable", "label_conflict", "duplicate"]
+Key = TypeVar("Key", bound=Hashable)
+Item = TypeVar("Item")
+
 SPLITS = ("train", "val", "test")
-STAGES = ("", *SPLITS)
-"""Where splits clash, the later of these wins, so that a held-out film is never trained on."""
-IN_TWO_SPLITS = "listed in two splits, and kept in the later one"
 NO_LABEL = "no label"
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing", "holdout"), "test"),
 }
-# A bare personN is not enough: the bacterial and the viral series each number from 1.
-_KERMANY_PATIENT = re.compile(r"person\d+_(?:bacteria|virus)(?=_\d)|(?:NORMAL2-)?IM-\d+(?=-\d)")
-_MENDELEY_PATIENT = re.compile(r"(?:BACTERIA|VIRUS|NORMAL)-(\d+)-\d+", re.IGNORECASE)
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _VIEW_COLUMN = re.compile(r"(view|projection)(position|code.*)?(dicom)?|frontallateral")
 _FRONTAL = re.compile(r"\b(pa|ap|frontal)\b(?!.*\b(obl|decub))")
 _OTHER_VIEW = re.compile(
@@ -61,7 +58,7 @@ class Skipped:
 
     path: str
     reason: str
-    fault: Literal["unreadable", "label_conflict", "duplicate"] | None = None
+    fault: Fault | None = None
     split: str = ""
 
     @property
@@ -88,17 +85,22 @@ def split_named(name: str) -> str:
     return _SPLIT_NAMES.get(re.sub(r"[ _-]?(set|data|images)$", "", name.strip().lower()), "")
 
 
-def patient_in_name(path: Path) -> str:
-    """The patient that a Kermany file name gives, and otherwise an empty string."""
-    if match := _MENDELEY_PATIENT.match(path.name):
-        return match.group(1)
-    match = _KERMANY_PATIENT.match(path.name)
-    return match.group() if match else ""
+def split_rank(split: str) -> int:
+    """Where splits clash, the highest rank wins, so that a held-out film is never trained on."""
+    return ("", *SPLITS).index(split)
 
 
-def is_film_id(stem: str) -> bool:
-    """Whether a file's name is like RSNA's, which its table and headers call a patient id."""
-    return _UUID.fullmatch(stem) is not None
+def splits_of(cases: Sequence[Case]) -> list[str]:
+    """The splits that these cases are in. A case without one is a training case."""
+    return sorted({case.split or "train" for case in cases}, key=split_rank)
+
+
+def group_by(items: Iterable[Item], keys: Iterable[Key]) -> dict[Key, list[Item]]:
+    """The items under their keys, one key for each item, in the order given."""
+    groups: dict[Key, list[Item]] = {}
+    for item, key in zip(items, keys, strict=True):
+        groups.setdefault(key, []).append(item)
+    return groups
 
 
 def has_other_view(case: Case) -> bool:

@@ -1,6 +1,6 @@
 """Finding copies of a film: resized, recompressed, mirrored, slightly cropped or re-contrasted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,19 +27,20 @@ _MOST_BITS_APART = 40  # Of a perceptual hash: what a correlation of SAME_FILM g
 _NEIGHBOURS = 3
 _FREQUENCIES = 14
 _DIMENSIONS = 64
-_MOST_CELLS = 2**22  # Of the table of closenesses that each thread holds.
+_MOST_CELLS = 2**22  # Of the similarity matrix that each thread holds.
 
 
 def copy_groups(fingerprints: Fingerprints) -> Indexes:
     """A group number for each film. Films share one only when they are copies."""
     first_seen: dict[int, int] = {}
     hashes = (hash(fingerprint.tobytes()) for fingerprint in fingerprints)
-    originals = np.array([first_seen.setdefault(h, i) for i, h in enumerate(hashes)], np.intp)
+    originals = [first_seen.setdefault(h, i) for i, h in enumerate(hashes)]
     # Identical films go first, or they would crowd near copies out of each other's neighbours.
-    distinct = np.unique(originals)
-    near = distinct[_copies(picked(fingerprints, distinct), None)]
-    exact = np.stack([np.arange(len(originals)), originals], axis=1)
-    return linked_groups(len(fingerprints), np.concatenate([exact, near]))
+    distinct = np.array(list(first_seen.values()), np.intp)
+    keys = [[original] for original in originals]
+    for film, other in distinct[_copies(picked(fingerprints, distinct), None)].tolist():
+        keys[film].append(other)
+    return sharing_groups(keys)
 
 
 def copied_from(fingerprints: Fingerprints, known: Fingerprints) -> NDArray[np.bool_]:
@@ -58,11 +59,13 @@ def hashed_in(fingerprints: Fingerprints, known: NDArray[np.uint8]) -> NDArray[n
     return found
 
 
-def linked_groups(count: int, links: Indexes) -> Indexes:
-    """A group number for each of `count` things, joined by the pairs in `links`."""
-    graph = coo_array((np.ones(len(links), bool), (links[:, 0], links[:, 1])), (count, count))
-    groups: Indexes = connected_components(graph, directed=False)[1].astype(np.intp)
-    return groups
+def sharing_groups(keys: Sequence[Iterable[Hashable]]) -> Indexes:
+    """A group number for each thing. Things that share any of their `keys` share a group."""
+    first: dict[Hashable, int] = {}
+    links = [(i, first.setdefault(key, i)) for i, own in enumerate(keys) for key in own]
+    ends = np.array(links, np.intp).reshape(-1, 2).T
+    graph = coo_array((np.ones(len(links), bool), tuple(ends)), (len(keys), len(keys)))
+    return np.asarray(connected_components(graph, directed=False)[1], np.intp)
 
 
 def _copies(films: Fingerprints, known: Fingerprints | None) -> Indexes:
@@ -79,14 +82,14 @@ def _copies(films: Fingerprints, known: Fingerprints | None) -> Indexes:
     def search(start: int) -> Indexes:
         own = np.arange(start, min(start + block, len(films)))
         rows = np.arange(len(own))
-        closeness = describe(films[own]) @ library
+        similarity = describe(films[own]) @ library
         if known is None:
-            closeness[rows, own] = closeness[rows, own + len(others)] = -np.inf
+            similarity[rows, own] = similarity[rows, own + len(others)] = -np.inf
         pairs = []
         for _ in range(_NEIGHBOURS):
-            nearest = closeness.argmax(axis=1)
-            worth = np.flatnonzero(closeness[rows, nearest] > 0.3)
-            closeness[rows, nearest] = -np.inf
+            nearest = similarity.argmax(axis=1)
+            worth = np.flatnonzero(similarity[rows, nearest] > 0.3)
+            similarity[rows, nearest] = -np.inf
             if len(worth):
                 mirrored, other = np.divmod(nearest[worth], len(others))
                 seen = others[other]
@@ -100,7 +103,7 @@ def _copies(films: Fingerprints, known: Fingerprints | None) -> Indexes:
 
 
 def _describer(films: Fingerprints) -> Callable[[Fingerprints], Images]:
-    """Learn short descriptions that differ between these films but hardly under cropping."""
+    """Learn short descriptors that differ between these films but hardly under cropping."""
     random = np.random.default_rng(0)
     sample = films[random.integers(len(films), size=1024)].astype(np.float32)
     spectra, altered = _spectra(sample), _spectra(_altered(sample, random))

@@ -50,7 +50,8 @@ def settle_labels(
 ) -> Collection:
     """Map and unify the labels. Where there are more than two, `positive` faces all the rest."""
     findings = _findings(cases, label_map, positive)
-    present = {name for label in {case.label for case in cases} for name in findings[label]}
+    labels = {case.label for case in cases}
+    present = {name for label in labels for name in findings[label]}
     doubtful = {name for name in present if is_doubtful(name) or (name == "-1" and "0" in present)}
     contradicted = {label for label, names in findings.items() if _contradict(names)}
     several = [k for k, names in findings.items() if len(names) > 1 and k not in contradicted]
@@ -69,13 +70,9 @@ def settle_labels(
     )
 
     if positive is not None and one_against_rest:
-        rest = {
-            name
-            for case in cases
-            if not findings[case.label] & kinds
-            for name in findings[case.label]
-        }
-        _refuse_unclear([name for name in sorted(rest) if may_be_kind_of(name, positive)], positive)
+        negatives = [findings[label] for label in labels if not findings[label] & kinds]
+        rest = sorted(set().union(*negatives))
+        _refuse_unclear([name for name in rest if may_be_kind_of(name, positive)], positive)
 
     def keeps_box(row_label: str) -> bool:
         # A box on a row of several findings could be of any of them.
@@ -84,15 +81,13 @@ def settle_labels(
 
     kept, skipped = [], []
     for case in cases:
-        found = findings[case.label]
+        found, path = findings[case.label], str(case.path)
         if not found:
-            skipped.append(Skipped(str(case.path), "its label is mapped to nothing"))
+            skipped.append(Skipped(path, "its label is mapped to nothing"))
         elif case.label in contradicted:
-            skipped.append(
-                Skipped(str(case.path), "labelled both normal and not", "label_conflict")
-            )
+            skipped.append(Skipped(path, "labelled both normal and not", "label_conflict"))
         elif found & doubtful and not found & kinds:
-            skipped.append(Skipped(str(case.path), "its label is uncertain"))
+            skipped.append(Skipped(path, "its label is uncertain"))
         else:
             label = min(found)
             if one_against_rest:

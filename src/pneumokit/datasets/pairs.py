@@ -7,7 +7,7 @@ from pneumokit.imaging.scan import CT, XRAY
 
 
 def patient_pairs(cases: Sequence[Case]) -> tuple[list[tuple[int, int]], int]:
-    """Places of an X-ray and a CT, and how many patients were left out for conflicting labels.
+    """Index pairs (X-ray, CT), and how many patients were left out for conflicting labels.
 
     Each of a patient's images is in a pair; those of the rarer modality are used again in turn.
     """

@@ -9,19 +9,36 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
-import numpy as np
 from platformdirs import user_data_path
 
-from pneumokit.datasets.cases import Case, is_film_id
-from pneumokit.datasets.duplicates import linked_groups
+from pneumokit.datasets.cases import Case, group_by
+from pneumokit.datasets.duplicates import sharing_groups
 from pneumokit.progress import log
 from pneumokit.writing import make_private_folder, replacing
 
+# A bare personN is not enough: the bacterial and the viral series each number from 1.
+_KERMANY_PATIENT = re.compile(r"person\d+_(?:bacteria|virus)(?=_\d)|(?:NORMAL2-)?IM-\d+(?=-\d)")
+_MENDELEY_PATIENT = re.compile(r"(?:BACTERIA|VIRUS|NORMAL)-(\d+)-\d+", re.IGNORECASE)
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _PSEUDONYM = "dicom-"
 # Up to 0.2.0 a pseudonym was a number in reading order, which means nothing outside its own run.
 _NUMBERED = re.compile(r"dicom-\d{1,9}", re.IGNORECASE)
 _FEWEST_UNDER_A_PLACEHOLDER = 5
+
+
+def patient_in_name(path: Path) -> str:
+    """The patient that a Kermany file name gives, and otherwise an empty string."""
+    if match := _MENDELEY_PATIENT.match(path.name):
+        return match.group(1)
+    match = _KERMANY_PATIENT.match(path.name)
+    return match.group() if match else ""
+
+
+def is_film_id(stem: str) -> bool:
+    """Whether a file's name is like RSNA's, which its table and headers call a patient id."""
+    return _UUID.fullmatch(stem) is not None
 
 
 def id_keys(patient: str) -> set[str]:
@@ -61,12 +78,7 @@ def identify(cases: Sequence[Case], headers: Sequence[str]) -> tuple[list[Case],
             found = numbered[case.data_set, case.patient]
             links[place] = found if len(found) == 1 else {f"{case.data_set!r} {case.patient}"}
 
-    first: dict[str, int] = {}
-    pairs = [(i, first.setdefault(key, i)) for i, keys in enumerate(links) for key in keys]
-    members = defaultdict(list)
-    groups = linked_groups(len(cases), np.array(pairs, np.intp).reshape(-1, 2))
-    for place, group in enumerate(groups.tolist()):
-        members[group].append(place)
+    members = group_by(range(len(cases)), sharing_groups(links).tolist())
     named, known, joined = list(cases), list(own), 0
     for places in members.values():
         given = {cases[place].patient for place in places if id_keys(cases[place].patient)}
@@ -113,10 +125,8 @@ def _without_placeholders(cases: Sequence[Case], headers: Sequence[str]) -> list
 @cache
 def _secret() -> bytes:
     """Kept for the user, since a plain digest of a record number falls to enumeration."""
-    path, secret = (
-        user_data_path("pneumokit", appauthor=False) / "pseudonym.key",
-        secrets.token_bytes(32),
-    )
+    path = user_data_path("pneumokit", appauthor=False) / "pseudonym.key"
+    secret = secrets.token_bytes(32)
     # Without a home to keep it in, the names change between runs; headers still join the films.
     with suppress(OSError):
         if not path.exists():

@@ -6,8 +6,16 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from pneumokit.datasets.cases import SPLITS, STAGES, Case, Collection, Skipped, split_named
-from pneumokit.datasets.duplicates import Indexes, linked_groups
+from pneumokit.datasets.cases import (
+    SPLITS,
+    Case,
+    Collection,
+    Skipped,
+    group_by,
+    split_named,
+    split_rank,
+)
+from pneumokit.datasets.duplicates import Indexes, sharing_groups
 from pneumokit.errors import UsageError
 
 LEAKED = "leaked"
@@ -16,11 +24,9 @@ _USABLE_VALIDATION = 50
 
 def patient_groups(cases: Sequence[Case], copies: Indexes | None = None) -> Indexes:
     """A group number for each case, shared by a patient's films and by their copies."""
-    first: dict[object, int] = {}
-    links = [(i, first.setdefault(c.patient.casefold() or i, i)) for i, c in enumerate(cases)]
-    if copies is not None:
-        links += [(i, first.setdefault(("copy", group), i)) for i, group in enumerate(copies)]
-    return linked_groups(len(cases), np.array(links, np.intp).reshape(-1, 2))
+    patients = [case.patient.casefold() or ("film", i) for i, case in enumerate(cases)]
+    originals = range(len(cases)) if copies is None else copies.tolist()
+    return sharing_groups(list(zip(patients, originals, strict=True)))
 
 
 def leaked_films(cases: Iterable[Case]) -> list[Skipped]:
@@ -29,9 +35,9 @@ def leaked_films(cases: Iterable[Case]) -> list[Skipped]:
     return [Skipped(path, "its patient or a copy is in a later split") for path in paths]
 
 
-def select_split(collection: Collection, wanted: str | Sequence[str]) -> tuple[str, Collection]:
-    """The name and the films of the split `wanted`, or of the first of several that has any."""
-    for name in [wanted] if isinstance(wanted, str) else wanted:
+def select_split(collection: Collection, wanted: Sequence[str]) -> tuple[str, Collection]:
+    """The name and the films of the first of the `wanted` splits that has any."""
+    for name in wanted:
         if name == "all":
             return name, collection
         split = split_named(name)
@@ -40,11 +46,8 @@ def select_split(collection: Collection, wanted: str | Sequence[str]) -> tuple[s
             others = [c for c in collection.cases if (c.split or "train") != split]
             skipped += [Skipped(str(case.path), "in another split") for case in others]
             return split, Collection(cases, skipped)
-    present = sorted({case.split for case in collection.cases} - {""})
-    raise UsageError(
-        f"The data has no {wanted if isinstance(wanted, str) else wanted[0]!r} split. "
-        f"Choose --split from: {', '.join([*present, 'all'])}."
-    )
+    choices = ", ".join([*sorted({case.split for case in collection.cases} - {""}), "all"])
+    raise UsageError(f"The data has no {wanted[0]!r} split. Choose --split from: {choices}.")
 
 
 def assign_splits(
@@ -55,19 +58,16 @@ def assign_splits(
     Given splits stand. A data set with none gets a test split, and one whose validation split is
     absent or too small gets validation patients from its training ones.
     """
-    members = defaultdict(list)
-    for index, group in enumerate(groups):
-        members[group].append(index)
     splits = [case.split or "train" for case in cases]
     strata = defaultdict(list)
-    for group_members in members.values():
-        latest = max((cases[index].split for index in group_members), key=STAGES.index)
+    for members in group_by(range(len(cases)), groups).values():
+        latest = max((cases[index].split for index in members), key=split_rank)
         if latest in ("val", "test"):
-            for index in group_members:
+            for index in members:
                 splits[index] = latest if cases[index].split == latest else LEAKED
         else:
-            kinds = Counter((cases[index].data_set, cases[index].label) for index in group_members)
-            strata[kinds.most_common(1)[0][0]].append(group_members)
+            kinds = Counter((cases[index].data_set, cases[index].label) for index in members)
+            strata[kinds.most_common(1)[0][0]].append(members)
 
     given = Counter((case.data_set, case.split) for case in cases)
     validated = Counter((case.data_set, case.label) for case in cases if case.split == "val")
@@ -90,7 +90,9 @@ def assign_splits(
 def deal_folds(
     labels: NDArray[np.str_], groups: Indexes, folds: int, random: np.random.Generator
 ) -> Indexes:
-    """A fold for each film: whole groups are dealt out in turn, class by class."""
+    """A fold for each film, by stratified group k-fold: groups are dealt out class by class."""
+    # Not StratifiedGroupKFold, which raises where every class has fewer films than there are folds,
+    # and for 8,000 patients takes 2 s against 2 ms: `audit` and the cascade deal that many.
     _, first_film, members = np.unique(groups, return_index=True, return_inverse=True)
     order = np.lexsort((random.random(len(first_film)), labels[first_film]))
     dealt: Indexes = (np.argsort(order) % folds)[members]

@@ -24,7 +24,7 @@ def column_names(cases: Sequence[Case]) -> list[str]:
 
 
 def column_values(cases: Sequence[Case], name: str) -> list[str]:
-    """Each case's value in a column, with ages in bands and other numbers in quarters."""
+    """Each case's value in a column, with ages in bands and other numbers in quartiles."""
     cells = [c.columns.get(name, c.data_set if name == "data set" else "") for c in cases]
     distinct = [cell for cell in dict.fromkeys(cells) if cell]
     numbers = {cell: _years(cell) if name == "age" else _number(cell) for cell in distinct}
@@ -71,11 +71,8 @@ def chosen_divisions(cases: Sequence[Case], wanted: Sequence[str]) -> dict[str, 
 
 
 def _number(cell: str) -> float:
-    return (
-        float(cell.replace(",", "."))
-        if re.fullmatch(r"-?\d+([.,]\d+)?([eE][-+]?\d\d?)?", cell)
-        else math.nan
-    )
+    is_number = re.fullmatch(r"-?\d+([.,]\d+)?([eE][-+]?\d\d?)?", cell)
+    return float(cell.replace(",", ".")) if is_number else math.nan
 
 
 def _years(cell: str) -> float:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypedDict
 
-from pneumokit.datasets.cases import SPLITS, Case, Skipped
+from pneumokit.datasets.cases import SPLITS, Case, Skipped, group_by
 
 _MOST_LISTED = 30
 
@@ -21,9 +21,7 @@ class Share(TypedDict):
 
 def summarise(cases: Sequence[Case]) -> list[Share]:
     """Films, patients and classes for each data set and split."""
-    parts: dict[tuple[str, str], list[Case]] = {}
-    for case in cases:
-        parts.setdefault((case.data_set, case.split), []).append(case)
+    parts = group_by(cases, ((case.data_set, case.split) for case in cases))
     return [
         Share(
             data_set=data_set,
@@ -49,14 +47,17 @@ def summary_lines(shares: Sequence[Share]) -> list[str]:
     ]
 
 
+def written_labels(cases: Sequence[Case]) -> dict[str, dict[str, int]]:
+    """For each class, the labels as written that became it, with their films, commonest first."""
+    written = group_by((c.written_label or c.label for c in cases), (c.label for c in cases))
+    return {label: dict(Counter(names).most_common()) for label, names in written.items()}
+
+
 def label_lines(cases: Sequence[Case]) -> list[str]:
-    """For each class, the written labels that became it, the commonest first."""
-    written: dict[str, Counter[str]] = {}
-    for case in cases:
-        written.setdefault(case.label, Counter())[case.written_label or case.label] += 1
+    """`written_labels` as one line a class."""
     lines = []
-    for label, counts in sorted(written.items())[:_MOST_LISTED]:
-        names = [f"{name!r} ({count})" for name, count in counts.most_common(_MOST_LISTED)]
+    for label, counts in sorted(written_labels(cases).items())[:_MOST_LISTED]:
+        names = [f"{name!r} ({count})" for name, count in counts.items()][:_MOST_LISTED]
         if len(counts) > _MOST_LISTED:
             names.append(f"and {len(counts) - _MOST_LISTED} more")
         lines.append(f"  {label}: {', '.join(names)}")

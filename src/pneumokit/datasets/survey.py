@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from pneumokit.datasets.cases import Case, Skipped
+from pneumokit.datasets.cases import Case, Fault, Skipped
 from pneumokit.datasets.likeness import FINGERPRINT_SIZE, Fingerprints, empty_fingerprints
 from pneumokit.datasets.patients import identify
 from pneumokit.errors import NotAnImageError, UnreadableError, UsageError
@@ -31,7 +31,7 @@ class Facts:
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """The readable cases, each with its facts, its fingerprint and its place in those asked for.
+    """The readable cases, each with its facts, its fingerprint and its index in those asked for.
 
     `patient_keys` has, for each, plain digests of all its patient's ids. Never write them out.
     """
@@ -66,24 +66,20 @@ def survey(
     fingerprints = empty_fingerprints(len(cases))
 
     def look(place: int) -> tuple[Facts, str, Fingerprints] | Skipped:
-        path = cases[place].path
+        case = cases[place]
         try:
-            scan = read_case(cases[place], preprocessing)
+            scan = read_case(case, preprocessing)
         except UnreadableError as error:
-            return Skipped(
-                str(path),
-                str(error),
-                None if isinstance(error, NotAnImageError) else "unreadable",
-                cases[place].split,
-            )
-        _check_boxes(cases[place], scan)
+            fault: Fault | None = None if isinstance(error, NotAnImageError) else "unreadable"
+            return Skipped(str(case.path), str(error), fault, case.split)
+        _check_boxes(case, scan)
         middle = len(scan.images) // 2
         image, inputs = scan.images[middle], []
         if visit is not None:
             visit(place, scan, inputs := preprocessing.apply(scan))
         fine = inputs and preprocessing.size >= _FOR_FINGERPRINTS.size
         fingerprint = inputs[middle] if fine else _FOR_FINGERPRINTS.apply(image)[0]
-        stored = path.stat().st_size if isinstance(scan, ScalarImage) else 0
+        stored = case.path.stat().st_size if isinstance(scan, ScalarImage) else 0
         greys = grey_range(image.greys())
         facts = Facts(image.width, image.height, image.format, stored, *greys, scan.modality)
         return facts, scan.tags.patient_key, fingerprint.resized(FINGERPRINT_SIZE)

@@ -18,7 +18,7 @@ def fit_calibration(
 ) -> Calibration:
     """Platt scaling, for any number of classes: one scale, and an offset for each.
 
-    `keep_calls` fits the scale alone, which never changes a film's likeliest class.
+    `keep_calls` is temperature scaling: the scale alone, which keeps each film's likeliest class.
     """
     classes = logits.shape[1]
     scores = logits.astype(np.float64)

@@ -2,12 +2,12 @@
 
 import csv
 import json
-import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from timeit import repeat
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ _FACTS = (
     "not_run",
 )
 Rows = dict[tuple[int, str], dict[str, str]]
-"""A recipe's assessed films, by the seed's place and the film's path."""
+"""A recipe's assessed films, by the seed's index and the film's path."""
 
 
 @dataclass(frozen=True)
@@ -76,10 +76,9 @@ def write_comparison(
         row["published_accuracy"] = entry.published_accuracy or None
         if entry.runs:
             own = scores[entry.name]
-            right = own.called == own.truth
             row |= estimate_metrics(own)[0] | _run_facts(entry, models[entry.name])
             row["accuracy_by_seed"] = [
-                float(right[seeds == seed].mean()) for seed in np.unique(seeds)
+                float(own.correct[seeds == s].mean()) for s in np.unique(seeds)
             ]
         rows.append(row)
     results = [json.loads((run / "metrics.json").read_text()) for run in first_runs]
@@ -100,16 +99,15 @@ def write_comparison(
     _write_table(folder / "table.csv", rows)
     caveats = {f.message: f for model in models.values() for f in caveat_issues(model.card.caveats)}
     audit = [Issue(**f) for f in results[0]["findings"] if f["message"] not in caveats]
-    findings = grouped([*caveats.values(), *audit])
-    write_page(folder, "comparison.html", draw_comparison(rows), m=metrics, findings=findings)
+    issues = grouped([*caveats.values(), *audit])
+    write_page(folder, "comparison.html", draw_comparison(rows), m=metrics, issues=issues)
     return metrics
 
 
 def _rows(table: Path) -> list[dict[str, str]]:
     with table.open(encoding="utf-8", newline="") as file:
-        return [
-            {key: from_text_cell(cell) for key, cell in row.items()} for row in csv.DictReader(file)
-        ]
+        rows = csv.DictReader(file)
+        return [{key: from_text_cell(cell) for key, cell in row.items()} for row in rows]
 
 
 def _predictions(entry: Entry) -> Rows:
@@ -123,11 +121,10 @@ def _predictions(entry: Entry) -> Rows:
 
 
 def _scores(rows: list[dict[str, str]], classes: Sequence[str], patients: Any) -> Scores:
-    truth, called = (
-        np.array([classes.index(row[key]) for row in rows]) for key in ("truth", "label")
-    )
-    chances = np.array([[float(row[f"probability {name}"]) for name in classes] for row in rows])
-    return Scores(truth, chances, called, patients)
+    truth = np.array([classes.index(row["truth"]) for row in rows])
+    predicted = np.array([classes.index(row["label"]) for row in rows])
+    probabilities = [[float(row[f"probability {name}"]) for name in classes] for row in rows]
+    return Scores(truth, np.array(probabilities), predicted, patients)
 
 
 def _run_facts(entry: Entry, model: Model) -> dict[str, Any]:
@@ -135,19 +132,14 @@ def _run_facts(entry: Entry, model: Model) -> dict[str, Any]:
     results = [json.loads((run / "metrics.json").read_text()) for run in runs]
     shape = (len(model.card.modalities), *(model.card.image_size,) * 2)
     film = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
-    times = []
-    for _ in range(10):
-        started = time.perf_counter()
-        model.file.run(film)
-        times.append(time.perf_counter() - started)
+    times = repeat(lambda: model.file.run(film), number=1, repeat=10)
+    seconds = [sum(epoch["seconds"] for epoch in result["history"]) for result in results]
     return {
         "epochs": max(len(result["history"]) for result in results),
         "image_size": model.card.image_size,
         "megabytes": model.file.path.stat().st_size / 1e6,
         "milliseconds": 1000 * min(times),
-        "training_seconds": float(
-            np.mean([sum(e["seconds"] for e in r["history"]) for r in results])
-        ),
+        "training_seconds": float(np.mean(seconds)),
         "caveats": model.card.caveats,
         "runs": [
             {
@@ -163,14 +155,9 @@ def _run_facts(entry: Entry, model: Model) -> dict[str, Any]:
 
 def _write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     cells = [(metric, end) for metric in METRIC_NAMES for end in ("value", "low", "high")]
-    header = [
-        "recipe",
-        *_FACTS,
-        *(f"{metric} {end}".removesuffix(" value") for metric, end in cells),
-        "caveats",
-    ]
-    with closing(TableWriter(path, header)) as table:
+    titles = [f"{metric} {end}".removesuffix(" value") for metric, end in cells]
+    with closing(TableWriter(path, ["recipe", *_FACTS, *titles, "caveats"])) as table:
         for row in rows:
-            figures = [row.get(metric, {}).get(end) for metric, end in cells]
+            metrics = [row.get(metric, {}).get(end) for metric, end in cells]
             caveats = " ".join(row.get("caveats", {}).values())
-            table.write([row["recipe"], *(row[fact] for fact in _FACTS), *figures, caveats])
+            table.write([row["recipe"], *(row[fact] for fact in _FACTS), *metrics, caveats])

@@ -18,12 +18,12 @@ from pneumokit.datasets.labels import label_key, match_classes
 from pneumokit.datasets.reading.loading import AnyPath, Data, load_cases
 from pneumokit.datasets.splits import select_split
 from pneumokit.datasets.subgroups import chosen_divisions
-from pneumokit.datasets.summary import skipped_lines, summarise, summary_lines
+from pneumokit.datasets.summary import skipped_lines, summarise, summary_lines, written_labels
 from pneumokit.datasets.used_films import load_used_films, overlap_issues
 from pneumokit.errors import PneumokitError, UsageError
 from pneumokit.evaluation.fusion import modality_results
 from pneumokit.evaluation.paired import compare_models
-from pneumokit.evaluation.provenance import command_line, written_labels
+from pneumokit.evaluation.provenance import command_line
 from pneumokit.evaluation.report import write_report
 from pneumokit.evaluation.results import model_results
 from pneumokit.evaluation.scoring import Scored, score_cases
@@ -49,17 +49,28 @@ def evaluate(
     columns: Mapping[str, str] | None = None,
     positive: str | None = None,
 ) -> dict[str, Any]:
-    """Write `metrics.json`, `predictions.csv` and `report.html` to `out`, and return the first.
+    """Score models on labelled films; write `metrics.json`, `predictions.csv` and `report.html`.
 
-    `split` defaults to the test split where there is one, and otherwise to all the films. Several
-    models are compared in pairs; the top-level figures are the first one's. `text_metrics`
-    adds BLEU, ROUGE, METEOR and CIDEr between the called and the true labels.
+    Args:
+        data: Folders of class folders, or label tables.
+        out: The folder for the three files. The content of `metrics.json` is also returned.
+        model: By default the bundled one. Several are compared in pairs, and the top-level
+            metrics are the first one's.
+        split: By default the test split where there is one, and otherwise all the films.
+        by: The columns to report subgroups by; by default each that has a few values.
+        prevalence: The prevalences, from 0 to 1, at which to give PPV and NPV.
+        force: Also score the films that the gate refuses.
+        text_metrics: Add BLEU, ROUGE, METEOR and CIDEr between predicted and true labels.
+        label_map: New names for labels. An empty name leaves those films out.
+        columns: A table's column for a role, such as `{"label": "Diagnosis"}`.
+        positive: The finding to detect, against all other labels.
+
+    Example:
+        >>> metrics = pneumokit.evaluate("site.csv", "reports/site", prevalence=0.05)
+        >>> auc = metrics["auc"]["value"]
     """
     folder = Path(out)
-    if (
-        any((folder / name).exists() for name in ("run.json", "comparison.json"))
-        or folder.is_file()
-    ):
+    if folder.is_file() or (folder / "run.json").exists() or (folder / "comparison.json").exists():
         raise UsageError(
             f"{folder} is a file, a training run or a comparison. Choose another --out folder."
         )
@@ -69,23 +80,21 @@ def evaluate(
     if text_metrics:
         import_module("pneumokit.evaluation.label_text")  # A missing extra should not wait.
     models = _with_same_classes(_named_models(model), label_map or {})
+    first = next(iter(models.values()))
     collection = load_cases(data, label_map=label_map, columns=columns, positive=positive)
-    split, chosen = select_split(collection, split or ("test", "all"))
-    cases = match_classes(chosen.cases, next(iter(models.values())).classes)
+    split, chosen = select_split(collection, [split] if split else ["test", "all"])
+    cases = match_classes(chosen.cases, first.classes)
     chosen_divisions(cases, by)  # A mistyped column should not wait for the films.
     make_private_folder(folder)
     log.info("\n".join(["Scoring:", *summary_lines(summarise(cases))]))
     scored = score_cases(cases, models, force=force)
-    findings = examine(scored.films, scored.copies, chosen.skipped).findings
+    issues = examine(scored.films, scored.copies, chosen.skipped).findings
     for name, one in models.items():
         used = load_used_films(one.file.path, one.card.run_id)
-        findings = (
-            overlap_issues(scored.films, used, name) + caveat_issues(one.card.caveats) + findings
-        )
+        issues = overlap_issues(scored.films, used, name) + caveat_issues(one.card.caveats) + issues
     skipped = chosen.skipped + scored.films.unreadable
     for line in skipped_lines(skipped):
         log.info(line)
-    history = _history(next(iter(models.values())))
     options = {
         "--model": [_model_argument(one) for one in models.values()],
         "--split": split,
@@ -103,11 +112,11 @@ def evaluate(
         scored,
         split,
         skipped,
-        findings,
+        issues,
         by=by,
         prevalences=prevalences,
         text_metrics=text_metrics,
-        entries={"history": history} if history else {},
+        entries=_history(first),
         command=command_line("evaluate", data, options),
     )
 
@@ -117,7 +126,7 @@ def write_evaluation(
     scored: Scored,
     split: str,
     skipped: Sequence[Skipped],
-    findings: Sequence[Issue],
+    issues: Sequence[Issue],
     *,
     by: Sequence[str] = (),
     prevalences: Sequence[float] = PREVALENCES,
@@ -140,10 +149,7 @@ def write_evaluation(
             )
     columns = chosen_divisions(scored.films.cases, by)
     results = [
-        model_results(
-            scored, name, unreadable=len(unreadable), columns=columns, prevalences=prevalences
-        )
-        for name in scored.models
+        model_results(scored, name, len(unreadable), columns, prevalences) for name in scored.models
     ]
     metrics = results[0] | {
         "split": split,
@@ -152,26 +158,23 @@ def write_evaluation(
         "command": command,
         "forced": scored.forced,
         "skipped": dict(Counter(item.reason for item in skipped if not item.failed)),
-        "findings": [asdict(finding) for finding in findings],
+        "findings": [asdict(issue) for issue in issues],
     }
     if len(results) > 1:
         shared = np.all([scored.assessed(name) for name in scored.models], axis=0)
-        paired = {
-            name: scored.scores(name).subset(shared) for name in scored.models if shared.any()
-        }
-        metrics |= {"models": results, "comparisons": compare_models(paired)}
+        paired = {name: scored.scores(name).subset(shared) for name in scored.models}
+        metrics["models"] = results
+        metrics["comparisons"] = compare_models(paired) if shared.any() else []
     first = next(iter(scored.models))
     if len(scored.models[first].card.modalities) > 1:
         metrics["modalities"] = modality_results(scored, first)
     if text_metrics:
         from pneumokit.evaluation.label_text import text_scores
 
-        metrics["text"] = text_scores(
-            scored.scores(first).subset(scored.assessed(first)), scored.classes
-        )
+        metrics["text"] = text_scores(scored.assessed_scores(first), scored.classes)
     metrics |= entries or {}
     write_json(folder / "metrics.json", metrics)
-    write_report(folder, metrics, scored, findings, grid)
+    write_report(folder, metrics, scored, grid)
     return metrics
 
 
@@ -180,13 +183,13 @@ def _model_argument(model: Model) -> str:
     return model.name if model.file.path.stem != model.name else model.file.path.name
 
 
-def _history(model: Model) -> list[dict[str, float]]:
+def _history(model: Model) -> dict[str, Any]:
     """The learning curves in the run folder that holds a model, if it is in one."""
     with suppress(OSError, ValueError, KeyError):
         record = json.loads(model.file.path.with_name("run.json").read_text())
-        if record["run_id"] == model.card.run_id:
-            return list(record["history"])
-    return []
+        if record["run_id"] == model.card.run_id and record["history"]:
+            return {"history": record["history"]}
+    return {}
 
 
 def _named_models(given: Model | AnyPath | Sequence[Model | AnyPath] | None) -> dict[str, Model]:
@@ -223,11 +226,8 @@ def _write_predictions(path: Path, scored: Scored, unreadable: Sequence[Skipped]
     classes = scored.classes
     failures = [("", Prediction(item.path, "error", reason=item.reason)) for item in unreadable]
     truths = [case.label for case in scored.films.cases]
-    with closing(
-        TableWriter(path, ["path", "model", "truth", *table_header(classes), "overridden"])
-    ) as table:
+    header = ["path", "model", "truth", *table_header(classes), "overridden"]
+    with closing(TableWriter(path, header)) as table:
         for name, predictions in scored.predictions.items():
-            for truth, found in (*zip(truths, predictions, strict=True), *failures):
-                table.write(
-                    [found.path, name, truth, *table_cells(found, classes), found.overridden]
-                )
+            for truth, own in (*zip(truths, predictions, strict=True), *failures):
+                table.write([own.path, name, truth, *table_cells(own, classes), own.overridden])

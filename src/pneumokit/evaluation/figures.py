@@ -11,15 +11,14 @@ from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import NDArray
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from pneumokit.evaluation.intervals import wilson
 from pneumokit.evaluation.metrics import Scores, calibration_bins
 from pneumokit.progress import printable
 
-Curves = Mapping[str, tuple[NDArray[np.bool_], NDArray[np.float64], NDArray[np.bool_]]]
-"""For each line: which films are positive, their probabilities, and which were called so."""
+Curves = Mapping[str, Scores]
+"""For each line of a plot, a binary task."""
 
 _STYLE: Any = {
     "svg.fonttype": "none",
@@ -39,15 +38,11 @@ _CHANCE: Any = {"color": "#999", "linestyle": ":", "linewidth": 1}
 
 def draw_figures(models: Mapping[str, Scores], metrics: Mapping[str, Any]) -> dict[str, bytes]:
     """Each figure's SVG by name. Two classes give a line a model; more, a line a class."""
-    classes = metrics["classes"]
     first = next(iter(models.values()))
-    lines = (
-        [(n, s, 1) for n, s in models.items()]
-        if len(classes) == 2
-        else [(n, first, i) for i, n in enumerate(classes)]
-    )
-    curves = {name: (s.truth == i, s.probabilities[:, i], s.called == i) for name, s, i in lines}
-    both_kinds = {name: curve for name, curve in curves.items() if 0 < curve[0].mean() < 1}
+    curves = models
+    if not first.is_binary:
+        curves = {name: first.against_rest(index) for index, name in enumerate(metrics["classes"])}
+    both_kinds = {name: curve for name, curve in curves.items() if 0 < curve.truth.mean() < 1}
     drawings: list[tuple[str, Any, Any]] = [
         ("confusion", _confusion, metrics),
         ("roc", _roc, both_kinds),
@@ -78,11 +73,9 @@ def _svg(
 
 def _accuracies(axes: Axes, rows: Sequence[Mapping[str, Any]]) -> None:
     places = np.arange(len(rows))
-    value, low, high = (
-        [100 * row["accuracy"][end] for row in rows] for end in ("value", "low", "high")
-    )
+    low, high = ([100 * row["accuracy"][end] for row in rows] for end in ("low", "high"))
     axes.hlines(places, low, high)
-    axes.plot(value, places, "o")
+    axes.plot([100 * row["accuracy"]["value"] for row in rows], places, "o")
     axes.plot([100 * (row["published_accuracy"] or np.nan) for row in rows], places, "x")
     axes.set_yticks(places, [_as_text(row["recipe"]) for row in rows])
     axes.set(xlabel="Accuracy, %", ylim=(len(rows) - 0.5, -0.5))
@@ -100,31 +93,32 @@ def _confusion(axes: Axes, metrics: Mapping[str, Any]) -> None:
     slant: Any = {"rotation": 30, "ha": "right"} if len(names) > 2 else {}
     axes.set_xticks(ticks, names, **slant)
     axes.set_yticks(ticks, names)
-    axes.set(xlabel="Model's call", ylabel="Reference label", ylim=(len(names), 0))
+    axes.set(xlabel="Predicted label", ylabel="Reference label", ylim=(len(names), 0))
     axes.spines[:].set_visible(False)
 
 
 def _roc(axes: Axes, curves: Curves) -> None:
-    for actual, probability, called in curves.values():
-        (line,) = axes.plot(*roc_curve(actual, probability)[:2])
-        axes.scatter(
-            called[~actual].mean(), called[actual].mean(), color=line.get_color(), zorder=3
-        )
+    for curve in curves.values():
+        (line,) = axes.plot(*roc_curve(curve.truth, curve.probabilities[:, 1])[:2])
+        operating_point = [curve.predicted[curve.truth == label].mean() for label in (0, 1)]
+        axes.scatter(*operating_point, color=line.get_color(), zorder=3)
     _finish(axes, list(curves), "1 - specificity", "Sensitivity", "lower right")
     axes.plot([0, 1], [0, 1], **_CHANCE)
 
 
 def _precision_recall(axes: Axes, curves: Curves) -> None:
-    for actual, probability, _ in curves.values():
+    for curve in curves.values():
+        actual, probability = curve.truth, curve.probabilities[:, 1]
         precision, recall, _ = precision_recall_curve(actual, probability, drop_intermediate=True)
         axes.step(recall, precision, where="post")
     _finish(axes, list(curves), "Sensitivity (recall)", "PPV (precision)", "lower left")
-    for share in {actual.mean() for actual, _, _ in curves.values()}:
+    for share in {curve.truth.mean() for curve in curves.values()}:
         axes.axhline(share, **_CHANCE)
 
 
 def _calibration(axes: Axes, curves: Curves) -> None:
-    for actual, probability, _ in curves.values():
+    for curve in curves.values():
+        actual, probability = curve.truth, curve.probabilities[:, 1]
         bins = calibration_bins(probability)
         members = [bins == index for index in np.unique(bins)]
         said, seen = ([float(v[m].mean()) for m in members] for v in (probability, actual))
@@ -136,25 +130,16 @@ def _calibration(axes: Axes, curves: Curves) -> None:
 
 
 def _learning_loss(axes: Axes, history: Sequence[Mapping[str, float]]) -> None:
-    _by_epoch(
-        axes, history, {"training_loss": "Training (augmented)", "validation_loss": "Validation"}
-    )
+    _by_epoch(axes, history, training_loss="Training (augmented)", validation_loss="Validation")
     axes.set(ylabel="Cross-entropy", ylim=(0, None))
 
 
 def _learning_scores(axes: Axes, history: Sequence[Mapping[str, float]]) -> None:
-    _by_epoch(
-        axes,
-        history,
-        {
-            "training_accuracy": "Training accuracy",
-            "validation_accuracy": "Validation accuracy",
-            "validation_auc": "Validation AUC",
-        },
-    )
+    lines = {"training_accuracy": "Training accuracy", "validation_accuracy": "Validation accuracy"}
+    _by_epoch(axes, history, **lines, validation_auc="Validation AUC")
 
 
-def _by_epoch(axes: Axes, history: Sequence[Mapping[str, float]], lines: Mapping[str, str]) -> None:
+def _by_epoch(axes: Axes, history: Sequence[Mapping[str, float]], **lines: str) -> None:
     for key, label in lines.items():
         axes.plot([e["epoch"] for e in history], [e[key] for e in history], marker=".", label=label)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

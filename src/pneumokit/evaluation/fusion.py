@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -21,19 +22,17 @@ from pneumokit.progress import track
 
 
 def modality_results(scored: Scored, name: str) -> dict[str, Any]:
-    """Figures for a model of both modalities. The three rows on pairs share their patients."""
+    """Metrics for a model of both modalities. The three rows on pairs share their patients."""
     model = scored.models[name]
-    assessed = scored.assessed(name)
-    alone = scored.scores(name).subset(assessed)
-    cases = [case for case, kept in zip(scored.films.cases, assessed, strict=True) if kept]
+    alone = scored.assessed_scores(name)
+    cases = list(compress(scored.films.cases, scored.assessed(name)))
 
     def crossed(place: int) -> tuple[str, NDArray[np.float64]]:
         scan = read_case(cases[place], model.preprocessing)
         films = model.preprocessing.apply(scan)
         own = model.reads_as(scan, films[0])
-        logits = np.array(
-            [model.run({CT if own == XRAY else XRAY: film})["logits"] for film in films]
-        )
+        other = CT if own == XRAY else XRAY
+        logits = np.array([model.run({other: film})["logits"] for film in films])
         return own, model.card.calibration.probabilities(series_logits(logits, model.classes))
 
     def fused(pair: Sequence[int]) -> list[float]:
@@ -41,32 +40,30 @@ def modality_results(scored: Scored, name: str) -> dict[str, Any]:
         parts = [model.assess(scan, force=True) for scan in scans]
         return list((fuse(model, scans, parts).probabilities or {}).values())
 
-    def rescored(places: NDArray[np.intp], answers: Any) -> Scores:
-        chances = np.array(answers)
-        patients = np.unique(alone.patients[places], return_inverse=True)[1]
-        return Scores(alone.truth[places], chances, model.card.decide(chances), patients)
+    def rescored(places: NDArray[np.intp], probabilities: NDArray[np.float64]) -> Scores:
+        predicted = model.card.decide(probabilities)
+        return replace(alone.subset(places), probabilities=probabilities, predicted=predicted)
 
     answers = list(track(in_order(crossed, range(len(cases))), "Crossing modalities", len(cases)))
     cases = [replace(case, modality=own) for case, (own, _) in zip(cases, answers, strict=True)]
+    by_other = np.array([probabilities for _, probabilities in answers])
     rows: dict[str, Scores] = {}
     for own, other in ((XRAY, CT), (CT, XRAY)):
         if len(places := np.flatnonzero([case.modality == own for case in cases])):
-            rows[own] = rescored(places, alone.probabilities[places])
-            rows[f"{own} by the {other} encoder"] = rescored(
-                places, [answers[p][1] for p in places]
-            )
+            rows[own] = alone.subset(places)
+            rows[f"{own} by the {other} encoder"] = rescored(places, by_other[places])
     pairs, conflicts = patient_pairs(cases)
     paired: dict[str, Scores] = {}
     if pairs:
         films, slices = np.array(pairs).T
         paired = {
-            "pairs, both": rescored(films, list(in_order(fused, pairs))),
-            f"pairs, {XRAY} alone": rescored(films, alone.probabilities[films]),
+            "pairs, both": rescored(films, np.array(list(in_order(fused, pairs)))),
+            f"pairs, {XRAY} alone": alone.subset(films),
             f"pairs, {CT} alone": rescored(films, alone.probabilities[slices]),
         }
     return {
         "rows": [
-            {"name": title, "films": len(scores.truth), "patients": int(scores.patients.max()) + 1}
+            {"name": title, "films": len(scores.truth), "patients": scores.patient_count()}
             | estimate_metrics(scores)[0]
             for title, scores in (rows | paired).items()
         ],

@@ -24,20 +24,20 @@ class Mistake:
 
     path: str
     truth: str
-    call: str
+    predicted: str
     jpeg: bytes
 
 
 def worst_mistakes(scored: Scored, name: str) -> dict[str, list[Mistake]]:
     """Under each heading, the films whose true class was given the least probability."""
     model, scores = scored.models[name], scored.scores(name)
-    wrong = (scores.called >= 0) & (scores.called != scores.truth)
+    wrong = (scores.predicted >= 0) & ~scores.correct
     kinds = {"Worst mix-ups": wrong}
     if has_negative_class(model.classes):
         kinds = {
-            "Worst misses": wrong & (scores.called == 0),
+            "Worst misses": wrong & (scores.predicted == 0),
             "Worst false alarms": wrong & (scores.truth == 0),
-            "Worst mix-ups": wrong & (scores.called > 0) & (scores.truth > 0),
+            "Worst mix-ups": wrong & (scores.predicted > 0) & (scores.truth > 0),
         }
     order = scores.probabilities[np.arange(len(wrong)), scores.truth].argsort()
     return {

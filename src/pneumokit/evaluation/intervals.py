@@ -1,6 +1,6 @@
 """95% intervals from resampling patients."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypedDict
 
 import numpy as np
@@ -38,18 +38,15 @@ def draws(scores: Scores) -> Iterator[Draws]:
     for start in range(0, RESAMPLES, block):
         count = min(block, RESAMPLES - start)
         cells = random.integers(patients, size=(patients, count)) * count + np.arange(count)
-        yield (
-            np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape).astype(np.float64)
-        )
+        counts = np.bincount(cells.ravel(), minlength=cells.size)
+        yield counts.reshape(cells.shape).astype(np.float64)
 
 
-def percentile_estimate(values: Values) -> Estimate:
-    """The first value, inside the middle 95% of the rest."""
-    if np.isnan(values[0]):
-        return Estimate(value=None, low=None, high=None)
+def _percentiles(values: Values) -> tuple[float, float, float]:
+    """The sample's value, and the middle 95% of the resamples, stretched to hold it."""
     value = float(values[0])
     low, high = np.nanquantile(values, [0.025, 0.975]).tolist()
-    return Estimate(value=value, low=min(low, value), high=max(high, value))
+    return value, min(low, value), max(high, value)
 
 
 def wilson(share: float, trials: float) -> tuple[float, float]:
@@ -61,7 +58,7 @@ def wilson(share: float, trials: float) -> tuple[float, float]:
 
 
 def most_trials(patients: int) -> float:
-    """The most independent trials that resamples of so many patients are believed to be worth.
+    """The cap on the effective sample size, in independent trials, of so many patients.
 
     Resamples of a few patients vary too little, since they hold none of those who were not seen.
     Up to ten count as one trial each, which is the worst case; by a hundred the limit rarely binds.
@@ -72,12 +69,12 @@ def most_trials(patients: int) -> float:
 def widened(values: Values, trials: float, *, least: float = 0) -> Estimate:
     """The percentile interval of a metric from `least` to 1, made at least as long as Wilson's.
 
-    That is for as many trials as would vary as the resamples do, but no more than `trials`.
+    Wilson's is taken at the effective sample size that the resamples' variance implies, or at
+    `trials` if that is less.
     """
-    estimate = percentile_estimate(values)
-    value, low, high = estimate["value"], estimate["low"], estimate["high"]
-    if value is None or low is None or high is None:
-        return estimate
+    if np.isnan(values[0]):
+        return Estimate(value=None, low=None, high=None)
+    value, low, high = _percentiles(values)
     span, value = 1 - least, min(value, 1)
     share, variance = max(0, value - least) / span, float(np.nanvar(values)) / span**2
     if 0 < share < 1 and variance > 1e-18:
@@ -91,10 +88,9 @@ def difference_estimate(gaps: Values, trials: float) -> tuple[Estimate, float]:
 
     Theirs adds a trial that each model alone gets right, so a few that agree prove no equality.
     """
-    estimate = percentile_estimate(gaps)
-    value, low, high = estimate["value"], estimate["low"], estimate["high"]
-    if value is None or low is None or high is None:
-        return estimate, 0
+    if np.isnan(gaps[0]):
+        return Estimate(value=None, low=None, high=None), 0
+    value, low, high = _percentiles(gaps)
     kept = trials / (trials + 2)
     variance = kept**2 * float(np.nanvar(gaps)) + 2 * (1 + kept * value**2) / (trials + 2) ** 2
     centre, error = kept * value, variance**0.5
@@ -104,51 +100,50 @@ def difference_estimate(gaps: Values, trials: float) -> tuple[Estimate, float]:
 
 def rarest_class(scores: Scores) -> int:
     """How many patients the smallest class has, of those that occur."""
-    return min(len(np.unique(scores.patients[scores.truth == c])) for c in np.unique(scores.truth))
+    return min(scores.patient_count(scores.truth == c) for c in np.unique(scores.truth))
 
 
 def shares(
-    scores: Scores, asked: list[tuple[NDArray[np.bool_], NDArray[np.bool_]]]
+    scores: Scores, asked: Sequence[tuple[NDArray[np.bool_], NDArray[np.bool_]]]
 ) -> list[Estimate]:
     """For each pair (hits, among), the share of those films that are hits."""
-    blocks = [[scores.share(block, *pair) for pair in asked] for block in draws(scores)]
-    return [
-        widened(np.concatenate(values), _share_trials(scores, among, hits))
-        for values, (hits, among) in zip(zip(*blocks, strict=True), asked, strict=True)
-    ]
+    values = np.hstack([[scores.mean(block, *pair) for pair in asked] for block in draws(scores)])
+    trials = [_share_trials(scores, hits, among) for hits, among in asked]
+    return list(map(widened, values, trials))
 
 
 def estimate_metrics(scores: Scores) -> tuple[dict[str, Estimate], list[dict[str, Estimate]]]:
     """Every metric with its interval: overall, and for each class against the rest."""
-    count = scores.probabilities.shape[1]
-    targets: list[int | None] = [*range(count), 1 if count == 2 else None]
-    patients = len(np.unique(scores.patients))
+    classes = range(scores.probabilities.shape[1])
+    tasks = [scores, *map(scores.against_rest, classes)]
     blocks, gaps = [], []
     for block in draws(scores):
-        by_class = [class_metrics(scores, index, block) for index in range(count)]
-        blocks.append([*by_class, overall_metrics(scores, by_class, block)])
-        gaps.append([calibration_gaps(scores, target, block) for target in targets])
-    results = []
-    for place, target in enumerate(targets):
-        trials = _trials(scores, target)
-        estimates = {}
-        for name in blocks[0][place]:
-            values = np.concatenate([block[place][name] for block in blocks])
-            if name == "loss":
-                estimates[name] = _loss_estimate(values, patients)
-            else:
-                least = -1 if name == "kappa" else 0
-                estimates[name] = widened(values, trials(name, values), least=least)
-        all_gaps = np.concatenate([block[place] for block in gaps], axis=1)
-        results.append(estimates | {"calibration_error": _calibration_estimate(all_gaps, patients)})
-    return results[-1], results[:-1]
+        by_class = [class_metrics(scores, index, block) for index in classes]
+        blocks.append([overall_metrics(scores, by_class, block), *by_class])
+        gaps.append([calibration_gaps(task, block) for task in tasks])
+    by_task = zip(tasks, zip(*blocks, strict=True), zip(*gaps, strict=True), strict=True)
+    overall, *each_class = (_estimates(*task, rarest_class(scores)) for task in by_task)
+    return overall, each_class
+
+
+def _estimates(
+    scores: Scores, blocks: Sequence[Mapping[str, Values]], gaps: Sequence[Values], rarest: int
+) -> dict[str, Estimate]:
+    estimates, patients = {}, scores.patient_count()
+    for name in blocks[0]:
+        values = np.hstack([block[name] for block in blocks])
+        if name == "loss":
+            estimates[name] = _loss_estimate(values, patients)
+        else:
+            least = -1 if name == "kappa" else 0
+            estimates[name] = widened(values, _trials(scores, name, values, rarest), least=least)
+    return estimates | {"calibration_error": _calibration_estimate(np.hstack(gaps), patients)}
 
 
 def _loss_estimate(values: Values, patients: int) -> Estimate:
     """Normal on a log scale, with room for the confident mistakes that a sample has not met."""
-    estimate = percentile_estimate(values)
-    value, low, high = estimate["value"], estimate["low"], estimate["high"]
-    if value is None or low is None or high is None or patients < _FEWEST_FOR_LOSS:
+    value, low, high = _percentiles(values)
+    if patients < _FEWEST_FOR_LOSS:
         return Estimate(value=value, low=None, high=None)
     factor = float(np.exp(min(_Z * np.nanstd(values) / (value or 1), 10)))
     high = max(high, value * factor, value + 3 * _unseen_share(patients))
@@ -171,33 +166,25 @@ def _calibration_estimate(gaps: Values, patients: int) -> Estimate:
     return Estimate(value=value, low=max(0, value - noise), high=min(1, value + noise))
 
 
-def _share_trials(scores: Scores, among: NDArray[np.bool_], hits: NDArray[np.bool_]) -> float:
+def _share_trials(scores: Scores, hits: NDArray[np.bool_], among: NDArray[np.bool_]) -> float:
     """Trials for Wilson's interval: films, or only patients where all the films agree."""
-    patients = len(np.unique(scores.patients[among]))
+    patients = scores.patient_count(among)
     if hits[among].all() or not hits[among].any():
         return patients
     return min(int(among.sum()), most_trials(patients))
 
 
-def _trials(scores: Scores, index: int | None) -> Callable[[str, Values], float]:
-    right = scores.truth == scores.called
-    pools = {"accuracy": np.ones_like(right)}
-    if index is not None:
-        actual, called = scores.truth == index, scores.called == index
-        right = actual == called
-        pools |= {"sensitivity": actual, "specificity": ~actual, "precision": called}
-    rarest = rarest_class(scores)
-
-    def trials(name: str, values: Values) -> float:
-        if name in pools:
-            return _share_trials(scores, pools[name], right)
-        # The rest are no proportions. Where the resamples hardly vary, as at a perfect score, they
-        # are held to what the rarest class can show.
-        still = not np.nanmax(np.abs(values - values[0]), initial=0) > 1e-9
-        if still or (name != "brier" and (1 - values[0]) * rarest < 0.05):
-            return rarest
-        if name == "average_precision":  # Small samples flatter it, too.
-            return max(rarest, most_trials(rarest) / 2)
-        return most_trials(len(np.unique(scores.patients)) if name == "brier" else rarest)
-
-    return trials
+def _trials(scores: Scores, name: str, values: Values, rarest: int) -> float:
+    """The cap on a metric's effective sample size."""
+    if name in scores.denominators():
+        return _share_trials(scores, scores.correct, scores.denominators()[name])
+    if name == "precision" and scores.is_binary:
+        return _share_trials(scores, scores.correct, scores.predicted == 1)
+    # The rest are no proportions. Where the resamples hardly vary, as at a perfect score, they are
+    # held to what the rarest class can show.
+    still = not np.nanmax(np.abs(values - values[0]), initial=0) > 1e-9
+    if still or (name != "brier" and (1 - values[0]) * rarest < 0.05):
+        return rarest
+    if name == "average_precision":  # Small samples flatter it, too.
+        return max(rarest, most_trials(rarest) / 2)
+    return most_trials(scores.patient_count() if name == "brier" else rarest)

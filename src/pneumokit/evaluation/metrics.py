@@ -13,29 +13,49 @@ Draws = NDArray[np.float64]
 """Shape (patients, resamples): how often each patient was drawn."""
 
 _BINS = 10
-_CLASS_METRICS = ("precision", "sensitivity", "specificity", "f1", "auc", "average_precision")
+_MACRO_AVERAGED = ("sensitivity", "specificity", "f1", "auc", "average_precision")
 
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """For each film: its class, its probabilities (films, classes), the call, its patient."""
+    """For each film: its class, probabilities (films, classes), predicted class and patient."""
 
     truth: NDArray[np.intp]
     probabilities: NDArray[np.float64]
-    called: NDArray[np.intp]
+    predicted: NDArray[np.intp]
     patients: NDArray[np.intp]
 
-    def subset(self, keep: NDArray[np.bool_]) -> "Scores":
+    @property
+    def correct(self) -> NDArray[np.bool_]:
+        """Which films were predicted right."""
+        return np.asarray(self.truth == self.predicted)
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether there are two classes, of which the last is the positive one."""
+        return bool(self.probabilities.shape[1] == 2)
+
+    def subset(self, keep: NDArray[np.bool_] | NDArray[np.intp]) -> "Scores":
         """Some of the films, with their patients numbered from 0 again."""
         patients = np.unique(self.patients[keep], return_inverse=True)[1]
-        return Scores(self.truth[keep], self.probabilities[keep], self.called[keep], patients)
+        return Scores(self.truth[keep], self.probabilities[keep], self.predicted[keep], patients)
 
-    def pools(self) -> dict[str, NDArray[np.bool_]]:
-        """For each metric that is a share of right calls, the films that it is taken over."""
-        pools = {"accuracy": np.ones(len(self.truth), bool)}
-        if self.probabilities.shape[1] == 2:
-            pools |= {"sensitivity": self.truth == 1, "specificity": self.truth == 0}
-        return pools
+    def against_rest(self, index: int) -> "Scores":
+        """The same films as a binary task, in which the class `index` is positive."""
+        probability = self.probabilities[:, index]
+        both = np.stack([1 - probability, probability], axis=1)
+        return Scores(1 * (self.truth == index), both, 1 * (self.predicted == index), self.patients)
+
+    def patient_count(self, among: NDArray[np.bool_] | slice = slice(None)) -> int:
+        """How many patients the films `among` are from."""
+        return len(np.unique(self.patients[among]))
+
+    def denominators(self) -> dict[str, NDArray[np.bool_]]:
+        """For each metric that is a share of correct predictions, the films that it is over."""
+        films = {"accuracy": np.ones(len(self.truth), bool)}
+        if self.is_binary:
+            films |= {"sensitivity": self.truth == 1, "specificity": self.truth == 0}
+        return films
 
     def total(
         self, draws: Draws, amounts: NDArray[Any], bins: NDArray[np.intp] | None = None
@@ -46,9 +66,12 @@ class Scores:
         sums: Values = csr_array((amounts.astype(np.float64), (rows, self.patients)), shape) @ draws
         return sums[0] if bins is None else sums
 
-    def share(self, draws: Draws, hits: NDArray[np.bool_], among: NDArray[np.bool_]) -> Values:
-        """Each resample's share of `hits` in the films `among`."""
-        return ratio(self.total(draws, hits & among), self.total(draws, among))
+    def mean(
+        self, draws: Draws, amounts: NDArray[Any], among: NDArray[np.bool_] | None = None
+    ) -> Values:
+        """Each resample's mean of `amounts` over the films `among`, or over all."""
+        among = np.ones(len(amounts), bool) if among is None else among
+        return ratio(self.total(draws, amounts * among), self.total(draws, among))
 
 
 def ratio(above: Values, below: Values) -> Values:
@@ -59,57 +82,39 @@ def ratio(above: Values, below: Values) -> Values:
 
 def class_metrics(scores: Scores, index: int, draws: Draws) -> dict[str, Values]:
     """One class against the rest."""
-    actual, called = scores.truth == index, scores.called == index
-    probability = scores.probabilities[:, index]
-    everyone = np.ones_like(actual)
-    films = scores.total(draws, everyone)
-    sensitivity = scores.share(draws, called, actual)
-    specificity = scores.share(draws, ~called, ~actual)
-    own = np.where(actual, probability, 1 - probability)
-    return {
-        "accuracy": scores.share(draws, actual == called, everyone),
-        "balanced_accuracy": (sensitivity + specificity) / 2,
-        "precision": scores.share(draws, actual, called),
-        "sensitivity": sensitivity,
-        "specificity": specificity,
-        "f1": ratio(
-            2 * scores.total(draws, actual & called), scores.total(draws, 1 * actual + called)
-        ),
-        "kappa": _kappa(scores, actual.astype(np.intp), called.astype(np.intp), draws),
+    own = scores.against_rest(index)
+    metrics = _direct_metrics(own, draws)
+    hits = own.total(draws, own.truth * own.predicted)
+    return metrics | {
+        "balanced_accuracy": (metrics["sensitivity"] + metrics["specificity"]) / 2,
+        "precision": own.mean(draws, own.correct, own.predicted == 1),
+        "f1": ratio(2 * hits, own.total(draws, own.truth + own.predicted)),
         **ranking_metrics(scores, index, draws),
-        "loss": ratio(scores.total(draws, _surprise(own)), films),
-        "brier": ratio(scores.total(draws, (1 - own) ** 2), films),
     }
 
 
 def overall_metrics(
     scores: Scores, by_class: list[dict[str, Values]], draws: Draws
 ) -> dict[str, Values]:
-    """Of two classes, the positive one's figures; of more, means over the classes that occur."""
+    """Of two classes, the positive one's metrics; of more, means over the classes that occur."""
     if len(by_class) == 2:
         return by_class[1]
-    everyone = np.ones(len(scores.truth), bool)
-    films = scores.total(draws, everyone)
     present = [by_class[index] for index in np.unique(scores.truth)]
-    # A class that is never called has no precision, and must not raise the mean by dropping out.
-    means = {
-        name: np.mean(
-            [np.nan_to_num(c[name]) if name == "precision" else c[name] for c in present], axis=0
-        )
-        for name in _CLASS_METRICS
-    }
-    actual = np.eye(len(by_class))[scores.truth]
-    return {
-        "accuracy": scores.share(draws, scores.truth == scores.called, everyone),
-        "balanced_accuracy": means["sensitivity"],
-        **means,
-        "kappa": _kappa(scores, scores.truth, scores.called, draws),
-        "loss": ratio(
-            scores.total(draws, _surprise((actual * scores.probabilities).sum(axis=1))), films
-        ),
-        "brier": ratio(
-            scores.total(draws, ((actual - scores.probabilities) ** 2).sum(axis=1) / 2), films
-        ),
+    means = {name: np.mean([own[name] for own in present], axis=0) for name in _MACRO_AVERAGED}
+    # A class that is never predicted has no PPV, and must not raise the mean by dropping out.
+    means["precision"] = np.mean([np.nan_to_num(own["precision"]) for own in present], axis=0)
+    return _direct_metrics(scores, draws) | means | {"balanced_accuracy": means["sensitivity"]}
+
+
+def _direct_metrics(scores: Scores, draws: Draws) -> dict[str, Values]:
+    """Those that need no averaging over classes. `loss` is the negative log-likelihood."""
+    one_hot = np.eye(scores.probabilities.shape[1])[scores.truth]
+    likelihood = (one_hot * scores.probabilities).sum(axis=1).clip(np.finfo(np.float64).eps)
+    shares = scores.denominators()
+    return {name: scores.mean(draws, scores.correct, shares[name]) for name in shares} | {
+        "kappa": _kappa(scores, draws),
+        "loss": scores.mean(draws, -np.log(likelihood)),
+        "brier": scores.mean(draws, ((one_hot - scores.probabilities) ** 2).sum(axis=1) / 2),
     }
 
 
@@ -132,27 +137,18 @@ def calibration_bins(probability: NDArray[np.float64]) -> NDArray[np.intp]:
     return np.asarray(np.minimum(probability * _BINS, _BINS - 1), np.intp)
 
 
-def calibration_gaps(scores: Scores, index: int | None, draws: Draws) -> Values:
-    """(bins, resamples): observed less expected, per film. None takes each film's likeliest."""
-    chosen = (
-        scores.probabilities.argmax(axis=1) if index is None else np.full_like(scores.truth, index)
-    )
+def calibration_gaps(scores: Scores, draws: Draws) -> Values:
+    """Observed minus expected (bins, resamples), for the positive class or else the likeliest."""
+    chosen = np.ones_like(scores.truth) if scores.is_binary else scores.probabilities.argmax(axis=1)
     probability = scores.probabilities[np.arange(len(chosen)), chosen]
     bins = calibration_bins(probability)
     gaps = scores.total(draws, (scores.truth == chosen) - probability, bins)
     return ratio(gaps, scores.total(draws, np.ones_like(bins)))
 
 
-def _kappa(
-    scores: Scores, truth: NDArray[np.intp], called: NDArray[np.intp], draws: Draws
-) -> Values:
-    ones = np.ones_like(truth)
+def _kappa(scores: Scores, draws: Draws) -> Values:
+    ones = np.ones_like(scores.truth)
     films = scores.total(draws, ones)
-    margins = zip(scores.total(draws, ones, truth), scores.total(draws, ones, called), strict=False)
-    chance = np.sum([actual * said for actual, said in margins], axis=0)
-    return ratio(scores.total(draws, truth == called) * films - chance, films**2 - chance)
-
-
-def _surprise(probability: NDArray[np.float64]) -> NDArray[np.float64]:
-    surprise: NDArray[np.float64] = -np.log(probability.clip(np.finfo(np.float64).eps))
-    return surprise
+    margins = [scores.total(draws, ones, classes) for classes in (scores.truth, scores.predicted)]
+    chance = np.sum([actual * said for actual, said in zip(*margins, strict=False)], axis=0)
+    return ratio(scores.total(draws, scores.correct) * films - chance, films**2 - chance)

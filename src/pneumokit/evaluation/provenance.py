@@ -1,14 +1,13 @@
-"""What a reader needs in order to repeat an evaluation: its command, labels and recipe."""
+"""What a reader needs in order to repeat an evaluation: its command, data and recipe."""
 
 import json
 import os
+import re
 import shlex
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pneumokit.datasets.cases import Case
 from pneumokit.datasets.reading.loading import Data, as_paths
 from pneumokit.inference.card import Card
 
@@ -32,13 +31,17 @@ def command_line(command: str, data: Data, options: Mapping[str, Any]) -> str:
     return shlex.join(words)
 
 
-def written_labels(cases: Sequence[Case]) -> dict[str, dict[str, int]]:
-    """For each class, the labels as written that became it, with their films, commonest first."""
-    counts = Counter((case.label, case.written_label) for case in cases if case.written_label)
-    classes: dict[str, dict[str, int]] = {}
-    for (label, written), films in counts.most_common():
-        classes.setdefault(label, {})[written] = films
-    return classes
+def pretraining_data(card: Card) -> list[str]:
+    """What the starting weights had learned from. Before format 3, only the recipe says."""
+    if card.pretraining_data or not card.recipe.get("pretrained"):
+        return card.pretraining_data
+    weights, teacher = card.recipe.get("weights"), card.settings().get("teacher.backbone")
+    found = [f"Unknown data, in {weights}"] if weights else []
+    for name in filter(None, [None if weights else card.recipe["backbone"], teacher]):
+        tag = name.partition(".")[2]
+        data = "ImageNet" if re.search(r"^$|in\d+k", tag) else f"The data of the timm tag {tag}"
+        found.append(f"{data}, in {name}")
+    return found
 
 
 def recipe_lines(card: Card) -> list[str]:

@@ -1,7 +1,7 @@
 """The report: one HTML file that needs nothing else."""
 
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path, PurePath
 from typing import Any
@@ -12,7 +12,7 @@ from pneumokit.datasets.checks.issues import Issue, grouped
 from pneumokit.evaluation.figures import draw_figures
 from pneumokit.evaluation.gallery import worst_mistakes
 from pneumokit.evaluation.intervals import RESAMPLES
-from pneumokit.evaluation.provenance import recipe_lines
+from pneumokit.evaluation.provenance import pretraining_data, recipe_lines
 from pneumokit.evaluation.scoring import Scored
 from pneumokit.evaluation.wording import HEADLINE_METRICS, METRIC_NAMES, interval_text, value_text
 from pneumokit.inference.prediction import notice
@@ -21,15 +21,11 @@ from pneumokit.writing import make_private_folder, replacing
 
 
 def write_report(
-    folder: Path,
-    metrics: Mapping[str, Any],
-    scored: Scored,
-    findings: Sequence[Issue],
-    grid: bytes | None,
+    folder: Path, metrics: Mapping[str, Any], scored: Scored, grid: bytes | None
 ) -> None:
     """An evaluation's report. `grid` is a JPEG of Grad-CAM across epochs."""
     first = next(iter(scored.models))
-    scores = {name: scored.scores(name).subset(scored.assessed(name)) for name in scored.models}
+    scores = {name: scored.assessed_scores(name) for name in scored.models}
     write_page(
         folder,
         "report.html",
@@ -37,8 +33,7 @@ def write_report(
         m=metrics,
         card=scored.models[first].card,
         cards={name: model.card for name, model in scored.models.items()},
-        recipe=recipe_lines(scored.models[first].card),
-        findings=grouped(findings),
+        issues=grouped(Issue(**issue) for issue in metrics["findings"]),
         mistakes=worst_mistakes(scored, first),
         refused=[p for p in scored.predictions[first] if p.status != "assessed"],
         resamples=RESAMPLES,
@@ -65,6 +60,8 @@ def write_page(folder: Path, template: str, figures: Mapping[str, bytes], **cont
     pages.filters |= {
         "value": value_text,
         "interval": interval_text,
+        "recipe_lines": recipe_lines,
+        "pretraining_data": pretraining_data,
         "base64": lambda content: b64encode(content).decode(),
         # A report gets passed round, and the folders above say nothing about the film.
         "tail": lambda path: "/".join(PurePath(path).parts[-3:]),

@@ -1,14 +1,16 @@
-"""One model's figures, as `metrics.json` holds them."""
+"""One model's metrics, as `metrics.json` holds them."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import confusion_matrix
 
-from pneumokit.evaluation.intervals import Estimate, estimate_metrics, shares
+from pneumokit.evaluation.intervals import estimate_metrics, shares
 from pneumokit.evaluation.localisation import output_metrics, pointing_game
 from pneumokit.evaluation.metrics import Scores
+from pneumokit.evaluation.provenance import pretraining_data
 from pneumokit.evaluation.scoring import Scored
 
 _OTHER_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
@@ -17,25 +19,25 @@ _OTHER_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 def model_results(
     scored: Scored,
     name: str,
-    *,
     unreadable: int,
     columns: Mapping[str, list[str]],
     prevalences: Sequence[float],
 ) -> dict[str, Any]:
-    """Figures over the assessed films, with the others counted beside them."""
+    """Metrics over the assessed films, with the others counted beside them."""
     model, classes = scored.models[name], scored.classes
     everything, assessed = scored.scores(name), scored.assessed(name)
     scores = everything.subset(assessed)
     overall, by_class = estimate_metrics(scores)
-    confusion = np.zeros((len(classes), len(classes)), np.intp)
-    np.add.at(confusion, (scores.truth, scores.called), 1)
+    confusion = confusion_matrix(scores.truth, scores.predicted, labels=range(len(classes)))
+    among = everything.denominators()
+    as_errors = shares(everything, [(everything.correct, films) for films in among.values()])
     refused = [p for p in scored.predictions[name] if p.status != "assessed"]
     results: dict[str, Any] = {
         **overall,
         "model": {
             "name": name,
             "sha256": model.file.sha256,
-            "pretraining_data": model.card.pretraining_data,
+            "pretraining_data": pretraining_data(model.card),
             "training_data": model.card.training_data,
             "selection_data": model.card.selection_data,
         },
@@ -46,10 +48,10 @@ def model_results(
             "assessed": len(scores.truth),
             "not_assessed": len(refused),
             "unreadable": unreadable,
-            "patients": int(scores.patients.max()) + 1,
+            "patients": scores.patient_count(),
         },
         "refusals": dict(Counter(prediction.reason for prediction in refused).most_common()),
-        "refusals_as_errors": _refusals_as_errors(everything),
+        "refusals_as_errors": dict(zip(among, as_errors, strict=True)),
         "confusion": confusion.tolist(),
         "by_class": dict(zip(classes, by_class, strict=True)),
         "by_column": {
@@ -64,18 +66,10 @@ def model_results(
     return results
 
 
-def _refusals_as_errors(scores: Scores) -> dict[str, Estimate]:
-    right = scores.truth == scores.called
-    pools = scores.pools()
-    return dict(
-        zip(pools, shares(scores, [(right, among) for among in pools.values()]), strict=True)
-    )
-
-
 def _subgroups(scores: Scores, cells: Any, classes: Sequence[str]) -> dict[str, Any]:
     groups = {}
     for value in np.unique(cells).tolist():
-        inside = (cells == value) & (scores.called >= 0)
+        inside = (cells == value) & (scores.predicted >= 0)
         counts = np.bincount(scores.truth[inside], minlength=len(classes)).tolist()
         groups[value] = {
             "films": int(inside.sum()),
@@ -97,14 +91,14 @@ def _thresholds(scores: Scores, thresholds: Sequence[float]) -> list[dict[str, A
 
 
 def _predictive_values(overall: Mapping[str, Any], prevalence: float) -> dict[str, Any]:
-    """Bayes' rule at the value, and at both intervals' ends together, which errs wide."""
+    """PPV and NPV by Bayes' rule, with intervals from both metrics' ends, which errs wide."""
     positive: dict[str, float | None] = dict.fromkeys(("value", "low", "high"))
     negative = dict(positive)
     for end in positive:
         sensitivity, specificity = overall["sensitivity"][end], overall["specificity"][end]
         if sensitivity is not None and specificity is not None:
             found, cleared = sensitivity * prevalence, specificity * (1 - prevalence)
-            called = found + (1 - prevalence) - cleared
-            positive[end] = min(1, found / called) if called > 1e-12 else None
-            negative[end] = min(1, cleared / (1 - called)) if called < 1 - 1e-12 else None
+            flagged = found + (1 - prevalence) - cleared
+            positive[end] = min(1, found / flagged) if flagged > 1e-12 else None
+            negative[end] = min(1, cleared / (1 - flagged)) if flagged < 1 - 1e-12 else None
     return {"prevalence": prevalence, "positive": positive, "negative": negative}

@@ -44,8 +44,12 @@ class Scored:
         """Which films a model scored."""
         return np.array([p.status == "assessed" for p in self.predictions[model]], bool)
 
+    def assessed_scores(self, model: str) -> Scores:
+        """`scores` of only the films that a model scored."""
+        return self.scores(model).subset(self.assessed(model))
+
     def scores(self, model: str) -> Scores:
-        """For all the films; those not assessed are called -1. Copies count as one patient."""
+        """For all films; one not assessed has the prediction -1. Copies count as one patient."""
         predictions = self.predictions[model]
         index = {name: place for place, name in enumerate(self.classes)}
         rows = [[(p.probabilities or {}).get(name, 0) for name in index] for p in predictions]
@@ -68,10 +72,8 @@ def score_cases(cases: Sequence[Case], models: Mapping[str, Model], *, force: bo
             own = model.assess(scan, inputs if model.preprocessing == finest else (), force=force)
             kinds = (KINDS[output.kind] for output in model.card.outputs)
             metrics = {key: value for kind in kinds for key, value in kind.score(case, own).items()}
-            found[name][place] = (
-                replace(own, path=str(case.path), heat_map=None, slices=()),
-                metrics,
-            )
+            kept = replace(own, path=str(case.path), heat_map=None, slices=())
+            found[name][place] = kept, metrics
 
     films = survey(cases, finest, visit)
     predictions = {name: [found[name][place][0] for place in films.places] for name in models}

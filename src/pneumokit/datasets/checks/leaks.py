@@ -1,23 +1,22 @@
-"""Findings about copies of films, and patients in two splits."""
+"""Issues about copies of films, and patients in two splits."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from pneumokit.datasets.cases import SPLITS, Case
+from pneumokit.datasets.cases import Case, group_by, splits_of
 from pneumokit.datasets.checks.issues import Issue
 from pneumokit.datasets.duplicates import Indexes
 
 
 def duplicate_issues(cases: Sequence[Case], copies: Indexes) -> Iterator[Issue]:
-    """One finding for each group of copies, and a second where their labels differ."""
+    """One issue for each group of copies, and a second where their labels differ."""
     for group in _shared(cases, copies.tolist()):
-        paths = [str(case.path) for case in group]
-        if splits := _splits_crossed(group):
-            message = f"{len(group)} copies of one film are in {splits}."
+        paths = _paths(group)
+        if len(splits := splits_of(group)) > 1:
+            message = f"{len(group)} copies of one film are in {' and '.join(splits)}."
             advice = "Keep each film in one split. `pneumokit train` leaves out the earlier copy."
             yield Issue("duplicate", "leak", message, advice, paths)
         else:
-            advice = "Remove the extra copies, which count twice in every figure."
+            advice = "Remove the extra copies, which count twice in every metric."
             yield Issue("duplicate", "warning", f"{len(group)} copies of one film.", advice, paths)
         if len(labels := sorted({case.label for case in group})) > 1:
             message = f"Copies of one film are labelled {' and '.join(labels)}."
@@ -26,25 +25,17 @@ def duplicate_issues(cases: Sequence[Case], copies: Indexes) -> Iterator[Issue]:
 
 
 def patient_issues(cases: Sequence[Case]) -> Iterator[Issue]:
-    """One finding for each patient in two splits, and what limits that check."""
-    patients = list(_shared(cases, (case.patient.casefold() or i for i, case in enumerate(cases))))
+    """One issue for each patient in two splits, and what limits that check."""
+    patients = _shared(cases, (case.patient.casefold() or i for i, case in enumerate(cases)))
     for group in patients:
-        if splits := _splits_crossed(group):
-            yield Issue(
-                "patient_overlap",
-                "leak",
-                f"Patient {group[0].patient} has films in {splits}.",
-                "Split by patient. `pneumokit train` leaves out the films in the earlier split.",
-                [str(case.path) for case in group],
-            )
+        if len(splits := splits_of(group)) > 1:
+            message = f"Patient {group[0].patient} has films in {' and '.join(splits)}."
+            advice = "Split by patient. `pneumokit train` leaves out the earlier split's films."
+            yield Issue("patient_overlap", "leak", message, advice, _paths(group))
     if mixed := [group for group in patients if len({case.label for case in group}) > 1]:
-        yield Issue(
-            "mixed_patient",
-            "note",
-            f"Patients whose films have different labels: {len(mixed)}.",
-            "Check that each label is the film's own, and that the patient ids are right.",
-            [str(case.path) for group in mixed for case in group],
-        )
+        message = f"Patients whose films have different labels: {len(mixed)}."
+        advice = "Check that each label is the film's own, and that the patient ids are right."
+        yield Issue("mixed_patient", "note", message, advice, _paths(*mixed))
     unknown = sum(not case.patient for case in cases)
     alone = len(cases) - sum(map(len, patients))
     advice = "Add true patient ids. Without them a patient may be in two splits unseen."
@@ -59,13 +50,9 @@ def patient_issues(cases: Sequence[Case]) -> Iterator[Issue]:
         yield Issue("no_patient_ids", "note", message, advice)
 
 
-def _shared(cases: Sequence[Case], keys: Iterable[Hashable]) -> Iterator[list[Case]]:
-    groups = defaultdict(list)
-    for case, key in zip(cases, keys, strict=True):
-        groups[key].append(case)
-    return (group for group in groups.values() if len(group) > 1)
+def _shared(cases: Sequence[Case], keys: Iterable[Hashable]) -> list[list[Case]]:
+    return [group for group in group_by(cases, keys).values() if len(group) > 1]
 
 
-def _splits_crossed(group: list[Case]) -> str:
-    present = {case.split or "train" for case in group}
-    return " and ".join(split for split in SPLITS if split in present) if len(present) > 1 else ""
+def _paths(*groups: list[Case]) -> list[str]:
+    return [str(case.path) for group in groups for case in group]

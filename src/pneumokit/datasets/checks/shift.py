@@ -73,7 +73,7 @@ def measure_shifts(films: Survey, groups: Indexes) -> list[Shift]:
 
 
 def shift_issues(shifts: Sequence[Shift]) -> Iterator[Issue]:
-    """A finding for each difference that is both beyond chance and large enough to matter."""
+    """An issue for each difference that is both beyond chance and large enough to matter."""
     for shift in shifts:
         if shift.p_value <= 0.005 and shift.mmd >= _NOTICEABLE:
             message = (

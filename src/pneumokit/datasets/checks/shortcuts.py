@@ -1,4 +1,4 @@
-"""How well the label can be told without looking at the lungs."""
+"""Shortcut learning: how well the label can be predicted without looking at the lungs."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.linear_model import RidgeClassifier
+from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.tree import DecisionTreeRegressor
 
 from pneumokit.datasets.cases import Case, split_named
-from pneumokit.datasets.checks.issues import Issue
+from pneumokit.datasets.checks.issues import Issue, Severity
 from pneumokit.datasets.duplicates import Indexes
 from pneumokit.datasets.labels import label_key
 from pneumokit.datasets.likeness import Fingerprints
@@ -23,7 +24,7 @@ from pneumokit.datasets.survey import Survey
 _MOST_FILMS = 8_000
 _FOLDS = 5
 _BEYOND_CHANCE = 3.5  # In standard errors; high, because every cue is tried on every class.
-_WORTH_TELLING = 0.55
+_WORTH_REPORTING = 0.55
 _STRONG = 0.7
 _FILE_ADVICE = (
     "The classes were gathered or saved differently, and a network can learn that instead of the "
@@ -37,7 +38,7 @@ _COLUMN_ADVICE = (
 
 @dataclass(frozen=True)
 class Shortcut:
-    """The held-out AUC with which `cue` alone tells `label`, its best-told class, from the rest."""
+    """The cross-validated AUC of `cue` alone, for the class `label` that it predicts best."""
 
     cue: str
     label: str
@@ -54,7 +55,14 @@ def measure_shortcuts(films: Survey, groups: Indexes) -> list[Shortcut]:
     facts = [films.facts[i] for i in picks]
     labels = np.array([case.label for case in cases])
     patients = np.unique(groups[picks], return_inverse=True)[1]
-    folds = deal_folds(labels, patients, _FOLDS, random)
+    classes = np.unique(labels).tolist()
+    if len(classes) < 2 or len(set(patients)) < _FOLDS:
+        return []
+    folds = PredefinedSplit(deal_folds(labels, patients, _FOLDS, random))
+    # Regression on one-hot labels ranks as a classifier does, even if a fold lacks a class.
+    one_hot = labels[:, None] == classes
+    leaf = max(2, len(labels) // 250)
+    tree = DecisionTreeRegressor(max_leaf_nodes=16, min_samples_leaf=leaf, random_state=0)
 
     cues: dict[str, NDArray[Any]] = {
         "image size": np.array([(f.width, f.height, f.width / f.height) for f in facts]),
@@ -70,10 +78,12 @@ def measure_shortcuts(films: Survey, groups: Indexes) -> list[Shortcut]:
     for cue, features in cues.items():
         if (features == features[0]).all():
             continue
-        scores = _held_out_scores(features, labels, folds, linear=cue == "border")
-        results = [_judge(cue, name, labels == name, scores[name], patients) for name in scores]
+        model = Ridge(alpha=10) if cue == "border" else tree
+        scores = cross_val_predict(model, features, one_hot.astype(float), cv=folds)
+        by_class = zip(classes, one_hot.T, scores.T, strict=True)
+        results = [_judge(cue, name, truth, own, patients) for name, truth, own in by_class]
         if judged := [result for result in results if result is not None]:
-            # Two classes tell each other equally well, and the message reads best for the later.
+            # Of two classes both have the same AUC, and the message reads best for the later.
             best = max(reversed(judged), key=lambda s: (s.beyond_chance, round(s.auc, 6)))
             shares = _shares(categories[cue], labels == best.label) if cue in categories else ""
             measured.append(Shortcut(cue, best.label, best.auc, best.beyond_chance, shares))
@@ -81,38 +91,16 @@ def measure_shortcuts(films: Survey, groups: Indexes) -> list[Shortcut]:
 
 
 def shortcut_issues(shortcuts: Sequence[Shortcut]) -> Iterator[Issue]:
-    """A finding for each cue that does better than chance."""
+    """An issue for each cue that does better than chance."""
     for shortcut in sorted(shortcuts, key=lambda shortcut: -shortcut.auc):
-        if shortcut.beyond_chance and shortcut.auc >= _WORTH_TELLING:
+        if shortcut.beyond_chance and shortcut.auc >= _WORTH_REPORTING:
             cue = "border, with the lungs hidden," if shortcut.cue == "border" else shortcut.cue
-            yield Issue(
-                "shortcut",
-                "warning" if shortcut.auc >= _STRONG else "note",
-                f"The {cue} alone tells {shortcut.label} with an AUC of {shortcut.auc:.2f}."
-                + (f" Its share of the films: {shortcut.detail}." if shortcut.detail else ""),
-                _COLUMN_ADVICE if cue.startswith("column") else _FILE_ADVICE,
-            )
-
-
-def _held_out_scores(
-    features: NDArray[Any], labels: NDArray[np.str_], folds: Indexes, *, linear: bool
-) -> dict[str, NDArray[np.float64]]:
-    scores = {str(name): np.zeros(len(labels)) for name in np.unique(labels)}
-    for fold in np.unique(folds):
-        held, rest = folds == fold, folds != fold
-        if len(set(labels[rest])) < 2:
-            continue
-        if linear:
-            model = RidgeClassifier(alpha=10).fit(features[rest], labels[rest])
-            guesses = model.decision_function(features[held])
-            guesses = np.stack([-guesses, guesses], axis=1) if guesses.ndim == 1 else guesses
-        else:
-            leaf = max(2, int(rest.sum()) // 200)
-            model = DecisionTreeClassifier(max_leaf_nodes=16, min_samples_leaf=leaf, random_state=0)
-            guesses = model.fit(features[rest], labels[rest]).predict_proba(features[held])
-        for name, column in zip(model.classes_, guesses.T, strict=True):
-            scores[name][held] = column
-    return scores
+            message = f"The {cue} alone tells {shortcut.label} with an AUC of {shortcut.auc:.2f}."
+            if shortcut.detail:
+                message += f" Its share of the films: {shortcut.detail}."
+            severity: Severity = "warning" if shortcut.auc >= _STRONG else "note"
+            advice = _COLUMN_ADVICE if cue.startswith("column") else _FILE_ADVICE
+            yield Issue("shortcut", severity, message, advice)
 
 
 def _judge(
@@ -141,9 +129,8 @@ def _folders(cases: Sequence[Case]) -> list[str]:
     depth = len(os.path.commonprefix(paths))
     folders = ["".join(parts[depth : depth + 1]) for parts in paths]
     names, classes = set(folders), {label_key(case.label) for case in cases}
-    by_class = all(label_key(name) in classes for name in names) or len(
-        {(folder, case.label) for folder, case in zip(folders, cases, strict=True)}
-    ) == len(names) == len(classes)
+    contents = {(folder, case.label) for folder, case in zip(folders, cases, strict=True)}
+    by_class = set(map(label_key, names)) <= classes or len(contents) == len(names) == len(classes)
     if by_class or len(names) > MOST_VALUES or any(map(split_named, names)):
         return [""] * len(cases)
     return folders

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from pneumokit.datasets.cases import Case, Collection, Skipped, patient_in_name, split_named
+from pneumokit.datasets.cases import Case, Collection, Skipped, split_named
+from pneumokit.datasets.patients import patient_in_name
 from pneumokit.errors import NotAnImageError, UnreadableError
 from pneumokit.imaging.folders import is_litter, walk
 from pneumokit.imaging.grouping import series_in

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path, PureWindowsPath
 
 from pneumokit.datasets.cases import split_named
@@ -25,7 +25,7 @@ class FilmFinder:
         """`listed` are all the table's paths, which may begin with the folder's former name."""
         self._folder = folder
         self._own_name = _folded((folder.resolve().name,))
-        self._searched: dict[tuple[bool, Parts], Path | str] = {}
+        self._search_once = cache(self._search)
         tops = {path.replace("\\", "/").partition("/")[0] for path in listed if path}
         top = tops.pop() if len(tops) == 1 else ""
         renamed = top and not split_named(top) and not os.path.exists(folder / top)  # noqa: PTH110
@@ -50,10 +50,7 @@ class FilmFinder:
         if Path(written).is_absolute() and os.path.isdir(Path(slashed).parent):  # noqa: PTH112
             raise UnreadableError("no such file")
         windows = PureWindowsPath(written)
-        query = (windows.root != "", _folded(windows.parts))
-        if query not in self._searched:
-            self._searched[query] = self._search(*query)
-        if isinstance(found := self._searched[query], str):
+        if isinstance(found := self._search_once(windows.root != "", _folded(windows.parts)), str):
             raise UnreadableError(found)
         return found
 

@@ -7,18 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
-from pneumokit.datasets.cases import (
-    IN_TWO_SPLITS,
-    STAGES,
-    Case,
-    Collection,
-    Skipped,
-    patient_in_name,
-    split_named,
-)
-from pneumokit.datasets.labels import label_key, settle_labels
+from pneumokit.datasets.cases import Case, Collection, Skipped, split_named, split_rank
+from pneumokit.datasets.labels import settle_labels
+from pneumokit.datasets.patients import patient_in_name
 from pneumokit.datasets.reading.class_folders import films_under, may_be_film, read_class_folders
 from pneumokit.datasets.reading.columns import check_named
+from pneumokit.datasets.reading.repeats import each_file_once
 from pneumokit.datasets.reading.sheets import TABLE_SUFFIXES
 from pneumokit.datasets.reading.tables import read_table
 from pneumokit.datasets.summary import label_lines, skipped_lines
@@ -70,7 +64,7 @@ def load_cases(
     if any(headers):
         check_named(columns or {}, headers)
     settled = settle_labels(cases, label_map or {}, positive)
-    unique = _each_file_once(settled.cases)
+    unique = each_file_once(settled.cases)
     unsettled = {item.path for item in settled.skipped}
     left_out = [
         replace(case, label="left out", written_label=case.written_label or case.label)
@@ -105,7 +99,7 @@ def load_unlabelled(data: Data, columns: Mapping[str, str] | None = None) -> lis
 
 def _split_above(path: Path, root: Path) -> str:
     splits = map(split_named, path.parts[len(root.parts) : -1])
-    return max(splits, key=STAGES.index, default="")
+    return max(splits, key=split_rank, default="")
 
 
 def _read(source: Path, columns: Mapping[str, str], positive: str | None) -> Collection:
@@ -138,23 +132,3 @@ def _names(sources: list[Path]) -> list[str]:
         name = source.parent.name if name.lower() == "labels" else name
         names.append(f"{name} ({len(names) + 1})" if name in names else name)
     return names
-
-
-def _each_file_once(cases: list[Case]) -> Collection:
-    """A file that two sources list stays in its latest split, and with no label if they differ."""
-    listings: dict[str, list[Case]] = {}
-    for case in cases:
-        listings.setdefault(os.path.abspath(case.path), []).append(case)  # noqa: PTH100
-    kept, skipped = [], []
-    for same in listings.values():
-        if len({label_key(case.label) for case in same}) > 1:
-            skipped.append(
-                Skipped(str(same[0].path), "listed with different labels", "label_conflict")
-            )
-        else:
-            kept.append(max(same, key=lambda case: STAGES.index(case.split)))
-            if len({case.split or "train" for case in same}) > 1:
-                skipped.append(Skipped(str(same[0].path), IN_TWO_SPLITS, "duplicate"))
-            elif len(same) > 1:
-                skipped.append(Skipped(str(same[0].path), "listed again"))
-    return Collection(kept, skipped)

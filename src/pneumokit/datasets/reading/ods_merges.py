@@ -1,10 +1,8 @@
 """The merged cells of an OpenDocument spreadsheet, which calamine does not report."""
 
 from pathlib import Path
-from xml.etree.ElementTree import ParseError, iterparse
-from zipfile import BadZipFile, ZipFile
-
-from pneumokit.errors import UsageError
+from xml.etree.ElementTree import iterparse
+from zipfile import ZipFile
 
 Merge = tuple[tuple[int, int], tuple[int, int]]
 """The row and column, from 0, of the first and of the last cell."""
@@ -13,13 +11,6 @@ _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 def ods_merges(path: Path) -> dict[str, list[Merge]]:
     """For each sheet's name, the cells that are merged over several rows."""
-    try:
-        return _merges(path)
-    except (BadZipFile, ParseError, ValueError) as error:
-        raise UsageError(f"{path} cannot be read as a table: {error}.") from error
-
-
-def _merges(path: Path) -> dict[str, list[Merge]]:
     sheets: dict[str, list[Merge]] = {}
     merges: list[Merge] = []
     row = column = 0

@@ -3,10 +3,11 @@
 import csv
 import re
 from collections.abc import Container, Iterator
-from dataclasses import dataclass
 from io import StringIO
 from itertools import islice
 from pathlib import Path
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile
 
 import charset_normalizer
 from python_calamine import CalamineError, CalamineWorkbook
@@ -21,16 +22,12 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 MAX_TABLE_BYTES = 2**29
 _HEADER_WITHIN = 30
+Rows = dict[int, list[str]]
+"""By line number, from 1, as many cells as the header has."""
 _Source = tuple[str, str] | list[list[str]]
 """Text and its delimiter, or a sheet's rows."""
-
-
-@dataclass(frozen=True)
-class Sheet:
-    """`rows` maps each line number, from 1, to as many cells as `header` has."""
-
-    header: list[str]
-    rows: dict[int, list[str]]
+_Lines = Iterator[tuple[int, list[str]]]
+"""Each line's number, from 1, and its cells."""
 
 
 def column_key(name: str) -> str:
@@ -38,8 +35,8 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def read_sheet(path: Path, known: Container[str]) -> Sheet:
-    """Read the table under the row, of any sheet or delimiter, with the most `known` keys."""
+def read_sheet(path: Path, known: Container[str]) -> tuple[list[str], Rows]:
+    """A header and its rows. In any sheet or delimiter, the header has the most `known` keys."""
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise UsageError(f"{path} is past the limit for a table, {MAX_TABLE_BYTES >> 20} MiB.")
     try:
@@ -55,14 +52,14 @@ def read_sheet(path: Path, known: Container[str]) -> Sheet:
             cells = (cells + [""] * len(header))[: len(header)]
             if any(cells) and cells != header and not cells[0].startswith("# "):
                 rows[number] = cells
-    except (csv.Error, CalamineError) as error:
+    except UsageError:  # Which is a ValueError too.
+        raise
+    except (csv.Error, CalamineError, BadZipFile, ParseError, ValueError) as error:
         raise UsageError(f"{path} cannot be read as a table: {error}.") from error
-    return Sheet(header, rows)
+    return header, rows
 
 
-def _best_reading(
-    path: Path, known: Container[str]
-) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+def _best_reading(path: Path, known: Container[str]) -> tuple[list[str], _Lines]:
     sources = _sources(path)
     best = _best_header(sources, known)
     # Spaces part the cells only where nothing else does, since names and labels hold them too.
@@ -79,7 +76,7 @@ def _best_reading(
 def _best_header(
     sources: list[_Source], known: Container[str]
 ) -> tuple[tuple[int, int], _Source, int, list[str]] | None:
-    """How many of its cells are `known` and filled; its source, its line and its cells."""
+    """The likeliest header row: its counts of (known, filled) cells, source, line and cells."""
     best = None
     for source in sources:
         try:
@@ -94,9 +91,7 @@ def _best_header(
     return best
 
 
-def _without_header(
-    path: Path, source: _Source, sample: list[str]
-) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+def _without_header(path: Path, source: _Source, sample: list[str]) -> tuple[list[str], _Lines]:
     """Only two layouts are plain without names: a path and a label, and COVIDx's."""
     lines = [(n, cells) for n, line in _lines(source) if any(cells := _cleaned(line))]
     places = [next((i for i, c in enumerate(cells) if _is_film_name(c)), -1) for _, cells in lines]
@@ -139,15 +134,14 @@ def _sheet_rows(
     """A cell that is merged over several rows, as a patient's id often is, stands in each."""
     sheet = book.get_sheet_by_name(name, load_merged_cells=merges is None)
     rows = [[_cell_text(cell) for cell in row] for row in sheet.to_python(False)]
-    for (top, left), (bottom, _) in (
-        sheet.merged_cell_ranges if merges is None else merges.get(name, [])
-    ):
+    ranges = sheet.merged_cell_ranges if merges is None else merges.get(name, [])
+    for (top, left), (bottom, _) in ranges:
         for row in rows[top + 1 : bottom + 1]:
             row[left : left + 1] = rows[top][left : left + 1]
     return rows
 
 
-def _lines(source: _Source) -> Iterator[tuple[int, list[str]]]:
+def _lines(source: _Source) -> _Lines:
     if isinstance(source, list):
         return enumerate(source, 1)
     text = StringIO(source[0], newline="")

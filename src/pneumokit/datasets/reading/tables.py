@@ -6,24 +6,15 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
-from pneumokit.datasets.cases import (
-    IN_TWO_SPLITS,
-    NO_LABEL,
-    STAGES,
-    Case,
-    Collection,
-    Skipped,
-    is_film_id,
-    patient_in_name,
-    split_named,
-)
+from pneumokit.datasets.cases import NO_LABEL, Case, Collection, Skipped, split_named
 from pneumokit.datasets.labels import UNCERTAIN
+from pneumokit.datasets.patients import is_film_id, patient_in_name
 from pneumokit.datasets.reading.columns import BOX_PARTS, find_roles, known_keys, usual_name
 from pneumokit.datasets.reading.film_finder import FilmFinder
-from pneumokit.datasets.reading.sheets import Sheet, column_key, read_sheet
+from pneumokit.datasets.reading.repeats import each_file_once
+from pneumokit.datasets.reading.sheets import Rows, column_key, read_sheet
 from pneumokit.errors import UnreadableError, UsageError
 from pneumokit.imaging.preprocessing import Box
 from pneumokit.imaging.scan import modality_named
@@ -37,28 +28,33 @@ def read_table(
     table: Path, columns: Mapping[str, str], positive: str | None, *, labelled: bool = True
 ) -> Collection:
     """One case a film. Rows of the same film pool their boxes, and their labels joined by `|`."""
-    sheet = read_sheet(table, known_keys(columns, positive))
-    roles = find_roles(table, sheet.header, columns, positive, labelled=labelled)
-    keys = [column_key(name) for name in sheet.header]
+    header, rows = read_sheet(table, known_keys(columns, positive))
+    roles = find_roles(table, header, columns, positive, labelled=labelled)
+    keys = [column_key(name) for name in header]
     corners = [keys.index(part) for part in BOX_PARTS] if set(BOX_PARTS) <= set(keys) else []
     used = {*roles.values(), *corners}
-    others = {usual_name(name): i for i, name in enumerate(sheet.header) if name and i not in used}
+    others = {usual_name(name): i for i, name in enumerate(header) if name and i not in used}
     by_patient_id = "path" in roles and roles["path"] == roles.get("patient")
     is_rsna = by_patient_id and "target" in keys
     if "study" in roles:
-        sheet, roles["path"] = _with_films_of_studies(table, sheet, roles), len(sheet.header)
-    finder = FilmFinder(table.parent, (cells[roles["path"]] for cells in sheet.rows.values()))
+        rows, roles["path"] = _with_films_of_studies(table, rows, roles), len(header)
+    finder = FilmFinder(table.parent, (cells[roles["path"]] for cells in rows.values()))
 
-    def find(written: str, cells: list[str]) -> Path:
-        if "folder" in others:  # As in Cohen's table.
-            path = table.parent / cells[others["folder"]] / written
-            if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on an overlong name)
-                return path
-        return finder.find(written)
+    def label_of(cells: list[str], where: str) -> tuple[str, str]:
+        """A row's label, and how the table wrote it."""
+        column = roles["finding" if "finding" in roles else "label"]
+        cell = _whole(cells[column])
+        if "finding" in roles or (is_rsna and cell):
+            name = str(positive) if "finding" in roles else "pneumonia"
+            return _finding(cell, name, where), f"{header[column]}: {cell or 'blank'}"
+        return cell, cell
 
-    def case_of(path: Path, label: str, written: str, cells: list[str], where: str) -> Case:
+    def case_of(cells: list[str], label: str, written: str, where: str) -> Case:
         row = {role: cells[index] for role, index in roles.items()}
         other = {name: cells[index] for name, index in others.items()}
+        path = table.parent / other.get("folder", "") / row["path"]  # As in Cohen's table.
+        if "folder" not in other or not os.path.isfile(path):  # noqa: PTH113 (overlong names raise)
+            path = finder.find(row["path"])
         patient = row.get("patient", "")
         id_names_film = is_rsna or (patient == path.stem and is_film_id(patient))
         patient = patient or patient_in_name(path) or _chexpert_patient(path)
@@ -76,44 +72,28 @@ def read_table(
             id_names_film=id_names_film,
         )
 
-    listings: dict[Path, list[Case]] = {}
-    skipped, unlabelled = [], []
-    for line, cells in sheet.rows.items():
+    cases, skipped, unlabelled = [], [], []
+    for line, cells in rows.items():
         cells = ["" if _BLANK.fullmatch(cell) else cell for cell in cells]
-        row = {role: cells[index] for role, index in roles.items()}
-        where = f"{table}, line {line}"
-        if not labelled:
-            label = written = ""
-        elif "finding" in row:
-            label = _finding(row["finding"], str(positive), where)
-            written = f"{sheet.header[roles['finding']]}: {_whole(row['finding']) or 'blank'}"
-        elif is_rsna and row["label"]:
-            label = _finding(row["label"], "pneumonia", where)
-            written = f"{sheet.header[roles['label']]}: {_whole(row['label'])}"
+        path, where = cells[roles["path"]], f"{table}, line {line}"
+        label, written = label_of(cells, where) if labelled else ("", "")
+        if not path:
+            skipped.append(Skipped(where, "no path"))
+        elif not label:
+            skipped.append(Skipped(path, NO_LABEL))
+            with suppress(UnreadableError, UsageError):
+                unlabelled.append(case_of(cells, "", "", where))
         else:
-            label = written = _whole(row["label"])
-        if not label or not row["path"]:
-            skipped.append(Skipped(row["path"] or where, NO_LABEL if row["path"] else "no path"))
-            if row["path"]:
-                with suppress(UnreadableError, UsageError):
-                    unlabelled.append(case_of(find(row["path"], cells), "", "", cells, where))
-            continue
-        split = _split(row.get("split", ""), where)
-        try:
-            path = find(row["path"], cells)
-        except UnreadableError as error:
-            skipped.append(
-                Skipped(str(table.parent / row["path"]), str(error), "unreadable", split)
-            )
-            continue
-        listings.setdefault(path, []).append(case_of(path, label, written, cells, where))
-    for path, rows in listings.items():
-        if len({case.split or "train" for case in rows}) > 1:
-            skipped.append(Skipped(str(path), IN_TWO_SPLITS, "duplicate"))
-    return Collection(list(map(_joined, listings.values())), skipped, unlabelled, sheet.header)
+            try:
+                cases.append(case_of(cells, label, written, where))
+            except UnreadableError as error:
+                split = _split(cells[roles["split"]], where) if "split" in roles else ""
+                skipped.append(Skipped(str(table.parent / path), str(error), "unreadable", split))
+    films = each_file_once(cases, pool_labels=True)
+    return Collection(films.cases, skipped + films.skipped, unlabelled, header)
 
 
-def _with_films_of_studies(table: Path, sheet: Sheet, roles: Mapping[str, int]) -> Sheet:
+def _with_films_of_studies(table: Path, studies: Rows, roles: Mapping[str, int]) -> Rows:
     """The rows of a table of studies, each with its film's path as a last cell."""
     finder, rows, found = FilmFinder(table.parent), {}, False
     cause = f"{table} has a row for each study, and names no film."
@@ -121,7 +101,7 @@ def _with_films_of_studies(table: Path, sheet: Sheet, roles: Mapping[str, int]) 
         "Give it a row for each film, with the columns path and view (MIMIC-CXR's metadata table "
         "has both, as dicom_id and ViewPosition), or name its path column with --column path=NAME."
     )
-    for line, cells in sheet.rows.items():
+    for line, cells in studies.items():
         study = cells[roles["study"]]
         films = finder.films_of_study(cells[roles["patient"]] if "patient" in roles else "", study)
         if len(films) > 1:
@@ -134,22 +114,7 @@ def _with_films_of_studies(table: Path, sheet: Sheet, roles: Mapping[str, int]) 
         rows[line] = [*cells, str(films[0].relative_to(table.parent)) if films else missing]
     if not found:
         raise UsageError(f"{cause} No folder beside it is named like PATIENT/STUDY. {advice}")
-    return Sheet(sheet.header, rows)
-
-
-def _joined(rows: list[Case]) -> Case:
-    """The rows of one film as one case."""
-    if len(rows) == 1:
-        return rows[0]
-    return replace(
-        rows[0],
-        label="|".join(dict.fromkeys(part for row in rows for part in row.label.split("|"))),
-        written_label="|".join(dict.fromkeys(row.written_label for row in rows)),
-        patient=next((row.patient for row in rows if row.patient), ""),
-        split=max((row.split for row in rows), key=STAGES.index),
-        boxes=tuple(box for row in rows for box in row.boxes),
-        box_labels=tuple(label for row in rows for label in row.box_labels),
-    )
+    return rows
 
 
 def _whole(cell: str) -> str:
@@ -158,7 +123,7 @@ def _whole(cell: str) -> str:
 
 
 def _finding(cell: str, name: str, where: str) -> str:
-    value = _whole(cell).lower()
+    value = cell.lower()
     if value in ("1", "true", "yes"):
         return name
     if value in ("0", "false", "no", ""):  # Blank: the report did not mention it.
@@ -181,21 +146,15 @@ def _split(cell: str, where: str) -> str:
 
 def _boxes(listed: str, corners: list[str], where: str) -> tuple[Box, ...]:
     try:
-        found = json.loads(listed.replace("(", "[").replace(")", "]") or "[]")
+        # Every number is read as a float, so that a huge one is infinite and not an overflow.
+        found = json.loads(listed.replace("(", "[").replace(")", "]") or "[]", parse_int=float)
         found = [found] if found and not isinstance(found[0], list) else found
         if any(corners):
-            found.append([corner.replace(",", ".") for corner in corners])
+            found = [*found, [corner.replace(",", ".") for corner in corners]]
         boxes = tuple((float(x), float(y), float(w), float(h)) for x, y, w, h in found)
         if not all(math.isfinite(sum(box)) and min(box[2:]) > 0 for box in boxes):
             raise ValueError
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+    except (ValueError, TypeError, LookupError, RecursionError) as error:
         raise UsageError(
             f"{where}: boxes must be [[x, y, width, height], ...] in pixels, with a width and "
             f"height above 0, not {listed or corners}."
