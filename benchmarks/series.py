@@ -7,7 +7,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from statistics import median
 
@@ -61,7 +60,6 @@ def measure(folder: Path, model: pneumokit.Model) -> None:
 
 
 if __name__ == "__main__":
-    import_module("pneumokit.imaging.codecs")  # Gives pydicom the same codec as ours.
     with tempfile.TemporaryDirectory() as temporary:
         for syntax in (uid.ExplicitVRLittleEndian, uid.JPEGLSLossless):
             make_series(Path(sys.argv[1]), folder := Path(temporary) / syntax.keyword, syntax)

@@ -5,37 +5,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pneumokit.clinic.dicom.results import DicomWriter
-    from pneumokit.datasets.checks.audit import audit
-    from pneumokit.errors import PneumokitError
-    from pneumokit.evaluation.evaluate import evaluate
-    from pneumokit.evaluation.recalibration import calibrate
-    from pneumokit.inference.model import Model, load_model
-    from pneumokit.inference.prediction import Prediction
-    from pneumokit.training.cascade.estimator import CascadeForest
-    from pneumokit.training.compare import compare
-    from pneumokit.training.explaining.explain import explain
-    from pneumokit.training.train import train
-    from pneumokit.training.tune import tune
+    from pneumokit.clinic.dicom.results import DicomWriter as DicomWriter
+    from pneumokit.datasets.checks.audit import audit as audit
+    from pneumokit.errors import PneumokitError as PneumokitError
+    from pneumokit.evaluation.evaluate import evaluate as evaluate
+    from pneumokit.evaluation.recalibration import calibrate as calibrate
+    from pneumokit.inference.model import Model as Model
+    from pneumokit.inference.model import load_model as load_model
+    from pneumokit.inference.prediction import Prediction as Prediction
+    from pneumokit.training.cascade.estimator import CascadeForest as CascadeForest
+    from pneumokit.training.compare import compare as compare
+    from pneumokit.training.explaining.explain import explain as explain
+    from pneumokit.training.train import train as train
+    from pneumokit.training.tune import tune as tune
 
 # Libraries read these when they are first imported, and otherwise report on their use.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
-
-__all__ = [
-    "CascadeForest",
-    "DicomWriter",
-    "Model",
-    "PneumokitError",
-    "Prediction",
-    "audit",
-    "calibrate",
-    "compare",
-    "evaluate",
-    "explain",
-    "load_model",
-    "train",
-    "tune",
-]
 
 # Loaded on first use, so that scoring one film never waits for PyTorch or scikit-learn.
 _HOMES = {
@@ -53,6 +38,7 @@ _HOMES = {
     "train": "training.train",
     "tune": "training.tune",
 }
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

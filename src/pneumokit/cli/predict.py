@@ -115,9 +115,8 @@ def row(model: "Model", prediction: "Prediction") -> str:
     decimals = 0 if threshold is None else decimals_to_tell(probability, threshold)
     where = " + ".join(str(part.path) for part in prediction.parts or [prediction])
     if prediction.slices:
-        where += (
-            f" (see slices {', '.join(str(s.number) for s in prediction.slices[:SLICES_SHOWN])})"
-        )
+        numbers = ", ".join(str(one.number) for one in prediction.slices[:SLICES_SHOWN])
+        where += f" (see slices {numbers})"
     if threshold is not None and decimals > _HEADING_DECIMALS:
         where += f" (threshold {percent(threshold, decimals)})"
     if prediction.overridden:

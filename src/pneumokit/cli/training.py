@@ -61,9 +61,7 @@ def train(
     say(f"Model:   {run.model}")
     say(f"Report:  {run.report}")
     if run.unreadable:
-        log.info(
-            "Unreadable films left out: %d. %s lists them.", run.unreadable, run.folder / "run.json"
-        )
+        log.info("Unreadable films left out: %d. %s lists them.", run.unreadable, out / "run.json")
         raise Exit(1)
 
 

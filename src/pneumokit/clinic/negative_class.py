@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from pneumokit.datasets.labels import _negates, has_negative_class
+from pneumokit.datasets.labels import has_negative_class, negates
 
 
 def negative_class(classes: Sequence[str]) -> str | None:
     """Such as `normal`, `no COVID-19` or `other`. A model of `bacterial` and `viral` has none."""
-    found = _negates(*classes) if len(classes) == 2 else has_negative_class(classes)
+    found = negates(*classes) if len(classes) == 2 else has_negative_class(classes)
     return classes[0] if found else None

@@ -21,9 +21,8 @@ class UnwritableError(UsageError):
 
     def __init__(self, path: Path, error: Exception) -> None:
         cause = getattr(error, "strerror", None) or error
-        super().__init__(
-            f"{path} cannot be written ({cause}). Check its permissions and the disk's free space."
-        )
+        advice = "Check its permissions and the disk's free space."
+        super().__init__(f"{path} cannot be written ({cause}). {advice}")
 
 
 def default_place(name: str) -> Path:

@@ -107,11 +107,8 @@ def has_other_view(case: Case) -> bool:
     """Whether a table says that an X-ray is lateral, or otherwise not frontal."""
     if case.modality == CT:
         return False
-    views = [
-        re.sub(r"[\W_]+", " ", cell.casefold()).strip()
-        for name, cell in case.columns.items()
-        if _VIEW_COLUMN.fullmatch(re.sub(r"[\W_]", "", name))
-    ]
+    named = (n for n in case.columns if _VIEW_COLUMN.fullmatch(re.sub(r"[\W_]", "", n)))
+    views = [re.sub(r"[\W_]+", " ", case.columns[name].casefold()).strip() for name in named]
     if case.modality == XRAY and {"axial", "coronal", "sagittal"} & set(views):
         return True
     if re.fullmatch(r"view\d+_lateral", case.path.stem):  # CheXpert's names

@@ -118,9 +118,8 @@ def _describer(films: Fingerprints) -> Callable[[Fingerprints], Images]:
 
     def describe(fingerprints: Fingerprints) -> Images:
         blocks = np.array_split(fingerprints, -(-len(fingerprints) // 1024))
-        points = np.concatenate(
-            [(_spectra(block.astype(np.float32)) - centre) @ projection for block in blocks]
-        )
+        spectra = (_spectra(block.astype(np.float32)) for block in blocks)
+        points = np.concatenate([(own - centre) @ projection for own in spectra])
         unit: Images = points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-9)
         return unit
 

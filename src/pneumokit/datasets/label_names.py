@@ -35,9 +35,8 @@ _LIST = re.compile(r"c?[\[({](.*)[\])}]", re.DOTALL)
 
 def label_key(label: str) -> str:
     """What two spellings of one label share."""
-    return re.sub(
-        r"(?<=\w)[\s_-]+", " ", unicodedata.normalize("NFKC", label).strip(" .").casefold()
-    )
+    folded = unicodedata.normalize("NFKC", label).strip(" .").casefold()
+    return re.sub(r"(?<=\w)[\s_-]+", " ", folded)
 
 
 def is_normal(label: str) -> bool:

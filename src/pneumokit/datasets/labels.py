@@ -65,9 +65,8 @@ def settle_labels(
         positive = _spelled(positive, present, doubtful)
         kinds, hedged = _kinds_of(positive, present, doubtful)
         doubtful |= hedged
-    one_against_rest = positive is not None and (
-        bool(several or kinds - {positive}) or len(present - doubtful) > 2
-    )
+    has_others = bool(several or kinds - {positive}) or len(present - doubtful) > 2
+    one_against_rest = positive is not None and has_others
 
     if positive is not None and one_against_rest:
         negatives = [findings[label] for label in labels if not findings[label] & kinds]
@@ -93,13 +92,10 @@ def settle_labels(
             if one_against_rest:
                 label = str(positive) if found & kinds else f"no {positive}"
             rows = zip(case.boxes, case.box_labels or [case.label] * len(case.boxes), strict=True)
-            boxes = dict.fromkeys(
-                box for box, row in rows if keeps_box(row) and not _is_absence(label)
-            )
+            boxes = {box: None for box, row in rows if keeps_box(row) and not _is_absence(label)}
             written = case.written_label or case.label
-            kept.append(
-                replace(case, label=label, written_label=written, boxes=(*boxes,), box_labels=())
-            )
+            settled = replace(case, label=label, written_label=written)
+            kept.append(replace(settled, boxes=tuple(boxes), box_labels=()))
     return Collection(kept, skipped)
 
 
@@ -188,13 +184,13 @@ def choose_classes(cases: Sequence[Case], positive: str | None) -> tuple[str, ..
         return tuple(labels)
     if positive is not None:
         return tuple(sorted(labels, key=lambda name: label_key(name) == label_key(positive)))
-    negative = normal or [one for one, other in (labels, labels[::-1]) if _negates(one, other)]
+    negative = normal or [one for one, other in (labels, labels[::-1]) if negates(one, other)]
     if len(negative) != 1:
         raise UsageError(f"Say which of {_listed(labels)} is the finding, with --positive NAME.")
     return tuple(sorted(labels, key=lambda name: name not in negative))
 
 
-def _negates(label: str, other: str) -> bool:
+def negates(label: str, other: str) -> bool:
     """Whether, of two classes, `label` is named for not being the other."""
     key, word = label_key(label), label_key(other).partition(" ")[0]
     by_itself = key in _THE_REST or _is_absence(label) or _ALL_BUT.fullmatch(key) is not None

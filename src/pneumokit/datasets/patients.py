@@ -46,11 +46,8 @@ def id_keys(patient: str) -> set[str]:
     if not patient or _NUMBERED.fullmatch(patient):
         return set()
     spellings = (patient, patient.upper(), patient.lower(), patient.casefold())
-    return {
-        hashlib.sha256(spelling.encode(encoding, "backslashreplace")).hexdigest()
-        for spelling in spellings
-        for encoding in ("utf-8", "latin-1")
-    }
+    encoded = (s.encode(e, "backslashreplace") for s in spellings for e in ("utf-8", "latin-1"))
+    return {hashlib.sha256(spelling).hexdigest() for spelling in encoded}
 
 
 def pseudonym(key: str) -> str:

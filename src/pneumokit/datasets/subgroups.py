@@ -34,9 +34,8 @@ def column_values(cases: Sequence[Case], name: str) -> list[str]:
     if numeric and name == "age":
         shown = {c: next(band for top, band in _AGE_BANDS if n < top) for c, n in numbers.items()}
     elif numeric and len(distinct) > MOST_VALUES:
-        edges = np.unique(
-            np.quantile([numbers[c] for c in cells if c in numbers], [0, 0.25, 0.5, 0.75, 1])
-        )
+        values = [numbers[cell] for cell in cells if cell in numbers]
+        edges = np.unique(np.quantile(values, [0, 0.25, 0.5, 0.75, 1]))
         places = np.searchsorted(edges[1:-1], list(numbers.values()), side="right")
         tops = edges[np.minimum(places + 1, len(edges) - 1)]
         shown = {

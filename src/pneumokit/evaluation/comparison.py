@@ -56,11 +56,8 @@ def write_comparison(
     predictions = {entry.name: _predictions(entry) for entry in ran}
     films = sorted(set.intersection(*map(set, predictions.values())))
     first_runs = next(iter(ran[0].runs.values()))
-    patients = {
-        row["path"]: row["patient"] or row["path"]
-        for run in first_runs
-        for row in _rows(run / "split.csv")
-    }
+    listed = (row for run in first_runs for row in _rows(run / "split.csv"))
+    patients = {row["path"]: row["patient"] or row["path"] for row in listed}
     groups = np.unique([patients[path] for _, path in films], return_inverse=True)[1]
     models = {entry.name: load_model(next(iter(entry.runs.values()))[0]) for entry in ran}
     classes = models[ran[0].name].classes
@@ -77,9 +74,8 @@ def write_comparison(
         if entry.runs:
             own = scores[entry.name]
             row |= estimate_metrics(own)[0] | _run_facts(entry, models[entry.name])
-            row["accuracy_by_seed"] = [
-                float(own.correct[seeds == s].mean()) for s in np.unique(seeds)
-            ]
+            by_seed = (own.correct[seeds == seed] for seed in np.unique(seeds))
+            row["accuracy_by_seed"] = [float(correct.mean()) for correct in by_seed]
         rows.append(row)
     results = [json.loads((run / "metrics.json").read_text()) for run in first_runs]
     metrics = {

@@ -149,7 +149,7 @@ def write_evaluation(
             )
     columns = chosen_divisions(scored.films.cases, by)
     results = [
-        model_results(scored, name, len(unreadable), columns, prevalences) for name in scored.models
+        model_results(scored, m, len(unreadable), columns, prevalences) for m in scored.models
     ]
     metrics = results[0] | {
         "split": split,

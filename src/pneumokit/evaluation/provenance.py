@@ -46,6 +46,5 @@ def pretraining_data(card: Card) -> list[str]:
 
 def recipe_lines(card: Card) -> list[str]:
     """The card's recipe as the lines of a TOML file, whose values are written as in JSON."""
-    return [
-        f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in card.settings().items()
-    ]
+    settings = card.settings().items()
+    return [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in settings]

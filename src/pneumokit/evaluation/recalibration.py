@@ -82,9 +82,8 @@ def calibrate(
     calibration = fit_calibration(logits, scores.truth)
     threshold = fit_threshold(calibration.probabilities(logits), scores.truth, cases, sensitivity)
     note = {"source_sha256": source.file.sha256, "sensitivity": sensitivity, "data": shares}
-    card = replace(
-        source.card, calibration=calibration, threshold=threshold, validation={}, recalibration=note
-    )
+    refitted = replace(source.card, calibration=calibration, threshold=threshold)
+    card = replace(refitted, validation={}, recalibration=note)
     path.parent.mkdir(parents=True, exist_ok=True)
     seen = scored.films.fingerprints[assessed]
     used = used or UsedFilms(card.run_id, seen[:0], seen[:0])

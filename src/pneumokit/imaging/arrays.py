@@ -59,10 +59,8 @@ def grey_in_bands(
     """`to_grey` of what `rows(top, bottom)` gives, so that a large image is never copied whole."""
     factor = shrink_factor(width, height, detail)
     step = factor * max(1, _BAND_PIXELS // width // factor)
-    bands = [
-        _without_colour(_shrink(rows(top, min(top + step, height)), factor))
-        for top in range(0, height, step)
-    ]
+    stored = (rows(top, min(top + step, height)) for top in range(0, height, step))
+    bands = [_without_colour(_shrink(band, factor)) for band in stored]
     pixels = bands[0] if len(bands) == 1 else np.concatenate(bands)
     if pixels.ndim == 2:
         return pixels

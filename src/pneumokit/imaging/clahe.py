@@ -25,7 +25,6 @@ def clahe(pixels: NDArray[np.uint8], limit: float) -> NDArray[np.uint8]:
     blended = np.zeros(pixels.shape)
     for rows, row_weights in neighbours:
         for columns, column_weights in neighbours:
-            blended += (
-                row_weights[:, None] * column_weights * curves[rows[:, None], columns, pixels]
-            )
+            weights = row_weights[:, None] * column_weights
+            blended += weights * curves[rows[:, None], columns, pixels]
     return np.asarray(np.rint(blended), np.uint8)

@@ -52,9 +52,8 @@ def read_dicom(dataset: Dataset, detail: int | None) -> ScalarImage:
         pixels = _grey(stored_values(dataset, 0, frames, detail), dataset, detail)
     width, height = standard_order((width, height), tags.orientation)
     pixels = to_standard(pixels, tags.orientation)
-    return ScalarImage(
-        pixels, width, height, "DICOM", frames, tags, affine=_film_affine(dataset, tags)
-    )
+    affine = _film_affine(dataset, tags)
+    return ScalarImage(pixels, width, height, "DICOM", frames, tags, affine=affine)
 
 
 def _film_affine(dataset: Dataset, tags: Tags) -> Affine | None:
@@ -103,9 +102,8 @@ def _check_inflated_size(file: IO[bytes]) -> None:
 
 
 def _why_no_pixels(dataset: Dataset) -> UnreadableError:
-    kind = uid.UID(
-        dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID", "")
-    )
+    stated = dataset.file_meta.get("MediaStorageSOPClassUID") or dataset.get("SOPClassUID", "")
+    kind = uid.UID(stated)
     if "Rows" in dataset or "Image" in kind.name or not kind:
         return UnreadableError("the DICOM file has no pixel data; it may be cut short")
     return NotAnImageError(f"a DICOM object without an image ({kind.keyword or 'private class'})")

@@ -122,9 +122,7 @@ def _read_study(found: "list[Series]", holder: str) -> Scan:
     """Read the best fit series of one study: originals before derived, then the longest."""
     if len({series.study for series in found}) > 1:
         raise UnreadableError(f"the {holder} holds several CT studies; give each its own")
-    found.sort(
-        key=lambda series: (len(series.frames) < 3, not series.is_original, -len(series.frames))
-    )
+    found.sort(key=lambda one: (len(one.frames) < 3, not one.is_original, -len(one.frames)))
     refusals = []
     for series in [series for series in found if len(series.frames) > 1] or found[:1]:
         try:

@@ -274,18 +274,13 @@ def _are_end_to_end(parts: Sequence[Series]) -> bool:
 
 
 def _evenly_spaced_slices(parts: list[Series]) -> list[Series]:
-    single = [
-        part for part in _single_slices(parts) if all(f.depth is not None for f in part.frames)
-    ]
+    single = [p for p in _single_slices(parts) if all(f.depth is not None for f in p.frames)]
     return single if _is_even(single) and not _are_copies(single) else []
 
 
 def _single_slices(parts: list[Series]) -> list[Series]:
-    return [
-        part
-        for part in parts
-        if len(_positions([part])) <= 1 and all(frame.is_axial for frame in part.frames)
-    ]
+    single = (part for part in parts if len(_positions([part])) <= 1)
+    return [part for part in single if all(frame.is_axial for frame in part.frames)]
 
 
 def _one_at_each_position(

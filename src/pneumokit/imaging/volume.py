@@ -43,9 +43,8 @@ class Stack:
             whole = values.clip(-(2**15), 2**15 - 1).astype(np.int16)  # Half the memory, if exact.
             pixels = whole if np.array_equal(whole, values) else values
             height, width = values.shape
-            image = ScalarImage(
-                pixels, width, height, self.format, 1, self.tags, "HU", self.affines[index]
-            )
+            affine = self.affines[index]
+            image = ScalarImage(pixels, width, height, self.format, 1, self.tags, "HU", affine)
             return image, Anatomy.from_slice(values)
 
     @property

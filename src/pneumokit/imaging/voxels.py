@@ -77,9 +77,10 @@ def read_voxels(stream: IO[bytes], layout: Layout, detail: int | None) -> Scan:
         first = turned[:, [2, 1, 0, 3]]  # An affine takes x first, and the array has it last.
         affines = [first + np.outer(first[:, 2], [0, 0, 0, index]) for index in range(frames)]
         depths = (np.arange(frames) * np.linalg.norm(first[:, 2])).tolist()
-        return read_stack(
-            Stack(depths, read, width * height, layout.format, Tags(CT), affines, layout.trimmed)
+        stack = Stack(
+            depths, read, width * height, layout.format, Tags(CT), affines, layout.trimmed
         )
+        return read_stack(stack)
 
 
 def _check_oriented(layout: Layout) -> None:

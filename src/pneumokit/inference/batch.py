@@ -5,7 +5,6 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from pneumokit.errors import NO_MEMORY, NotAnImageError, PneumokitError, is_out_of_memory
-from pneumokit.imaging.folders import is_folder as is_folder
 from pneumokit.imaging.grouping import Found, count_files, found_in, group_sources
 from pneumokit.imaging.reader import Source, name_of
 from pneumokit.inference.prediction import Prediction

@@ -1,6 +1,7 @@
 """The record that travels inside every model file."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
@@ -20,6 +21,15 @@ BEFORE_FORMAT_2 = {
     "pseudo.rounds": 0,
 }
 """What a recipe of format 1 is too old to state, and today's defaults must not fill in."""
+
+
+def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A recipe's settings, those of its tables under keys such as `augment.zoom`."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        is_table = isinstance(value, Mapping)
+        flat |= {f"{key}.{name}": own for name, own in value.items()} if is_table else {key: value}
+    return flat
 
 
 @dataclass(frozen=True)
@@ -90,12 +100,7 @@ class Card:
 
     def settings(self) -> dict[str, Any]:
         """The recipe under dotted keys such as `augment.zoom`, with what an old one implies."""
-        flat: dict[str, Any] = {}
-        for key, value in self.recipe.items():
-            if isinstance(value, dict):
-                flat |= {f"{key}.{name}": inner for name, inner in value.items()}
-            else:
-                flat[key] = value
+        flat = dotted(self.recipe)
         return BEFORE_FORMAT_2 | flat if flat and "modality" not in flat else flat
 
     def decide(self, probabilities: NDArray[np.float64]) -> NDArray[np.intp]:
@@ -116,16 +121,13 @@ class Card:
         calibration, classes = fields["calibration"], tuple(fields["classes"])
         if "outputs" in fields:
             outputs = [Output(o["name"], o["kind"], tuple(o["classes"])) for o in fields["outputs"]]
-        elif stored["heat_map"] == "lesion":  # Up to format 2, every model had the same two.
-            outputs = [
-                Output("logits", "classification", classes),
-                Output("maps", "lesions", ("lesion",)),
-            ]
-        else:
-            outputs = [
-                Output("logits", "classification", classes),
-                Output("maps", "grad_cam", classes),
-            ]
+        else:  # Up to format 2, every model had the same two.
+            maps = (
+                ("lesions", ("lesion",))
+                if stored["heat_map"] == "lesion"
+                else ("grad_cam", classes)
+            )
+            outputs = [Output("logits", "classification", classes), Output("maps", *maps)]
         fields["calibration"] = Calibration(calibration["scale"], tuple(calibration["offsets"]))
         fields["window"] = tuple(fields.get("window", LUNG_WINDOW))
         fields.update(classes=classes, outputs=tuple(outputs))

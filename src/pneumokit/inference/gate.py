@@ -97,9 +97,8 @@ def is_something_else(tags: Tags) -> bool:
 def _looks(scan: Scan, film: Preprocessed) -> dict[str, float]:
     gate = _gate()
     size = gate.card.image_size
-    return appearance(
-        gate, film if len(film.pixels) >= size else Preprocessing(size).apply(scan)[0]
-    )
+    fine_enough = film if len(film.pixels) >= size else Preprocessing(size).apply(scan)[0]
+    return appearance(gate, fine_enough)
 
 
 def appearance(gate: ModelFile, film: Preprocessed) -> dict[str, float]:

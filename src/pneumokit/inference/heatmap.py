@@ -31,9 +31,8 @@ class HeatMap:
         """The strongest point, as x and y in the source's pixels."""
         row, column = divmod(int(self._smooth(_PEAK_GRID, _PEAK_GRID).argmax()), _PEAK_GRID)
         x, y, width, height = self.area
-        return int(x + (column + 0.5) * width / _PEAK_GRID), int(
-            y + (row + 0.5) * height / _PEAK_GRID
-        )
+        across, down = (column + 0.5) * width / _PEAK_GRID, (row + 0.5) * height / _PEAK_GRID
+        return int(x + across), int(y + down)
 
     def _smooth(self, width: int, height: int) -> NDArray[np.float32]:
         coarse = Image.fromarray(self.log_odds)

@@ -76,9 +76,7 @@ def _paint(picture: Image.Image, heat_map: Heat, x: int, y: int, width: int, hei
     if not (hot := Image.fromarray(heat >= _CLEAR_BELOW).getbbox()):
         return
     across, down = width / columns, height / rows
-    left, top, right, bottom = (
-        round(edge * step) for edge, step in zip(hot, (across, down) * 2, strict=True)
-    )
+    left, top, right, bottom = map(round, np.multiply(hot, (across, down) * 2).tolist())
     size = (max(1, right - left), max(1, bottom - top))
     colours = _coloured(_levels(heat).resize(size, Image.Resampling.BILINEAR, hot))
     picture.paste(colours, (x + left, y + top), colours)
@@ -97,11 +95,8 @@ def _above(picture: Image.Image, strips: list[Image.Image]) -> Image.Image:
 def picture_path(folder: Path, scan: Scan, source: str | None, subject: str = "") -> Path:
     """A name that is the same on every run, and that no namesake in another folder shares."""
     stem = Path(source or "image").stem.encode(errors="replace")[:100].decode(errors="ignore")
-    identity = (
-        os.fsencode(Path(source).absolute())
-        if source
-        else scan.images[len(scan.images) // 2].pixels.tobytes()
-    )
+    middle = scan.images[len(scan.images) // 2]
+    identity = os.fsencode(Path(source).absolute()) if source else middle.pixels.tobytes()
     digest = hashlib.sha256(identity + subject.encode()).hexdigest()[:10]
     words = [stem.lstrip("."), *re.findall(r"\w+", subject[:30]), digest]
     return folder / ("-".join(words) + HEATMAP_SUFFIX)

@@ -43,11 +43,7 @@ class Slice:
 
     def to_dict(self) -> dict[str, Any]:
         """Its entry in `predict --json`."""
-        found = {
-            "number": self.number,
-            "probabilities": self.probabilities,
-            "peak": list(self.peak),
-        }
+        found = {"number": self.number, "probabilities": self.probabilities, "peak": [*self.peak]}
         return found | ({"picture": self.picture} if self.picture else {})
 
 

@@ -87,9 +87,8 @@ def compare(
             groups = kept_together(films.cases, copy_groups(films.fingerprints), first)
             tables = plan_folds(films.cases, groups, first, folds=folds, leave_out=leave_out)
             for fold, cases in tables.items():
-                write_split_table(
-                    folder / "splits" / f"{fold}.csv", [c for c in cases if c.split != LEAKED]
-                )
+                kept = [case for case in cases if case.split != LEAKED]
+                write_split_table(folder / "splits" / f"{fold}.csv", kept)
             skipped = collection.skipped + films.unreadable + leaked_films(chain(*tables.values()))
             stored = plan | {"tables": list(tables), "skipped": [asdict(item) for item in skipped]}
             write_json(folder / "comparison.json", stored)
@@ -98,10 +97,8 @@ def compare(
         shared = {**(settings or {}), **protocol, "splits": "given"}
         finding = classes[1] if len(classes) == 2 else None
         entries = [
-            _train_all(
-                name, sources[name], recipe, shared, stored["tables"], seeds, folder, finding
-            )
-            for name, recipe in loaded.items()
+            _train_all(name, sources[name], one, shared, stored["tables"], seeds, folder, finding)
+            for name, one in loaded.items()
         ]
         return write_comparison(folder, entries, stored | {"seeds": seeds})
 

@@ -10,6 +10,7 @@ from typing import Any, get_args, get_type_hints
 from pydantic import TypeAdapter, ValidationError
 
 from pneumokit.errors import UsageError, suggestion
+from pneumokit.inference.card import dotted
 from pneumokit.training.recipe import Recipe
 from pneumokit.writing import replacing
 
@@ -35,7 +36,7 @@ def recipe_path(recipe: str | os.PathLike[str]) -> Path:
 def stated_settings(path: Path) -> dict[str, Any]:
     """The settings that a file itself states, under dotted keys."""
     try:
-        return _flat(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return dotted(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"The recipe {path} is not valid TOML in UTF-8: {error}") from error
 
@@ -49,15 +50,14 @@ def read_settings(recipe: str | os.PathLike[str], _seen: tuple[Path, ...] = ()) 
     if path == recipe_path("default").resolve():
         return own
     base = str(own.pop("base", "default"))
-    inherited = read_settings(
-        base if base in recipe_names() else path.parent / base, (*_seen, path)
-    )
+    source = base if base in recipe_names() else path.parent / base
+    inherited = read_settings(source, (*_seen, path))
     return inherited | {"description": path.stem} | own
 
 
 def load_recipe(recipe: str | os.PathLike[str], changes: Mapping[str, Any] | None = None) -> Recipe:
     """A checked recipe. Numbers and truth values may be given as text."""
-    settings = read_settings(recipe) | _flat(changes or {})
+    settings = read_settings(recipe) | dotted(changes or {})
     tables: dict[str, dict[str, Any]] = {"": {}}
     for key, value in settings.items():
         table, _, name = key.rpartition(".")
@@ -87,13 +87,13 @@ def recipe_text(recipe: str) -> str:
         lines += [line for line in text.splitlines() if line.split(" =")[0] not in stated]
         if "base" not in own:
             return "\n".join(lines)
-        path, stated = path.parent / own["base"], stated | set(_flat(own))
+        path, stated = path.parent / own["base"], stated | set(dotted(own))
     return path.read_text(encoding="utf-8-sig")
 
 
 def flat_settings(recipe: Recipe) -> dict[str, Any]:
     """Every setting, under its dotted key."""
-    return _flat(asdict(recipe))
+    return dotted(asdict(recipe))
 
 
 def write_recipe(path: Path, recipe: Recipe) -> None:
@@ -102,13 +102,3 @@ def write_recipe(path: Path, recipe: Recipe) -> None:
 
     with replacing(path) as draft:
         draft.write_text(tomli_w.dumps(asdict(recipe)), encoding="utf-8")
-
-
-def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            flat |= {f"{key}.{name}": inner for name, inner in value.items()}
-        else:
-            flat[key] = value
-    return flat

@@ -142,12 +142,9 @@ def check_unused(path: Path) -> None:
 def locked(path: Path) -> Iterator[None]:
     """Keep other processes from training in `path`. A kill releases the lock."""
     path.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path / ".lock", timeout=0)
     try:
-        lock.acquire()
+        held = FileLock(path / ".lock").acquire(timeout=0)
     except Timeout as error:
         raise UsageError(f"Another process is training in {path}.") from error
-    try:
+    with held:
         yield
-    finally:
-        lock.release()

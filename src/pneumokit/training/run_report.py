@@ -45,23 +45,14 @@ def evaluate_run(
             f"The gate refuses {refusals.total()} of these {len(cases)} films "
             f"({refusals.most_common(1)[0][0]}), so the metrics were measured without it."
         )
-        advice = (
-            "For other images than frontal chest films and chest CT, train with --set gate=false."
-        )
+        advice = "For images other than frontal chest films or CT, train with --set gate=false."
         issues.append(Issue("gate", "warning", message, advice))
         scored = score_cases(cases, models, force=True)
-    skipped = [
-        item for item in run.record().skipped if item.split == split
-    ] + scored.films.unreadable
+    skipped = [item for item in run.record().skipped if item.split == split]
+    skipped += scored.films.unreadable
+    grid = _grid(prepared, run)
     write_evaluation(
-        run.path,
-        scored,
-        split,
-        skipped,
-        issues,
-        entries=entries,
-        command=command,
-        grid=_grid(prepared, run),
+        run.path, scored, split, skipped, issues, entries=entries, command=command, grid=grid
     )
 
 

@@ -42,10 +42,8 @@ def search_space(
             raise UsageError(f"tune cannot search {key}. Use `pneumokit compare` for that.")
         parts = text.split(":" if ":" in text else ",")
         # The recipe checks and converts each value, just as it would for --set.
-        values = [
-            flat_settings(load_recipe(recipe, {**settings, key: part.strip()}))[key]
-            for part in parts
-        ]
+        recipes = (load_recipe(recipe, {**settings, key: part.strip()}) for part in parts)
+        values = [flat_settings(one)[key] for one in recipes]
         if ":" not in text:
             space[key] = CategoricalDistribution(values)
         elif len(values) == 2 and type(values[0]) in (int, float) and values[0] < values[1]:

@@ -140,11 +140,10 @@ def _write_models(
         plain = replace(recipe, cascade=replace(recipe.cascade, layers=0))
         models.append(Exported("plain-head.onnx", join(list(graphs.values())), plain, len(guessed)))
     if models[0].model_labelled:
-        for modality, one in encoders.items():
-            if one.labels:
-                graphs[modality] = export_encoder(
-                    one.supervised, prepared, modality, with_grid=with_grid
-                )
+        before = {m: one.supervised for m, one in encoders.items() if one.labels}
+        graphs |= {
+            m: export_encoder(e, prepared, m, with_grid=with_grid) for m, e in before.items()
+        }
         graph = fit_cascade(graphs, recipe, prepared, with_pool=False).graph
         models.append(Exported("without-pseudo-labels.onnx", graph, recipe))
 
@@ -166,11 +165,8 @@ def _settled_recipe(
     if not run.record().data_digest:
         return asked
     stated, wanted = stated_settings(own), flat_settings(asked)
-    if changed := [
-        k
-        for k, v in flat_settings(run.recipe()).items()
-        if k in stated and k != "device" and v != wanted[k]
-    ]:
+    begun = {k: v for k, v in flat_settings(run.recipe()).items() if k in stated and k != "device"}
+    if changed := [key for key, value in begun.items() if value != wanted[key]]:
         raise UsageError(
             f"The run in {run.path} began with another {', '.join(changed)}. Resume it without "
             "--recipe and --set, or choose a new --out folder."

@@ -35,6 +35,7 @@ with needs_extra("train"):
     from pneumokit.training.search_space import DEFAULT_SEARCH, search_space
 
 FORMAT_VERSION = 1
+_COUNTED = (TrialState.RUNNING, TrialState.COMPLETE, TrialState.PRUNED)
 
 
 @dataclass(frozen=True)
@@ -79,9 +80,8 @@ def tune(
     base, space = load_recipe(recipe, settings), search_space(search, recipe, settings)
     if not space:
         raise UsageError("Nothing is left to search. Give --search KEY=LOW:HIGH.")
-    collection = replace(
-        load_cases(data, label_map=label_map, columns=columns, positive=positive), unlabelled=[]
-    )
+    loaded = load_cases(data, label_map=label_map, columns=columns, positive=positive)
+    collection = replace(loaded, unlabelled=[])
     classes = choose_classes(collection.cases, positive)
     if not (folder / ".turn").exists():
         check_unused(folder)
@@ -96,10 +96,7 @@ def tune(
         while True:
             with turn:
                 study = _study(folder, base)
-                if (
-                    sum(t.state not in (TrialState.FAIL, TrialState.WAITING) for t in study.trials)
-                    >= trials
-                ):
+                if len(study.get_trials(deepcopy=False, states=_COUNTED)) >= trials:
                     return _write_results(folder, study, recipe, settings)
                 trial = study.ask(space)
                 own = RunFolder(folder / "trials" / str(trial.number))
@@ -122,9 +119,8 @@ def _settle_plan(folder: Path, recipe: Recipe, search: Mapping[str, str]) -> Non
     if not path.exists():
         write_json(path, plan)
     stored, plan = json.loads(path.read_text()), json.loads(json.dumps(plan))
-    if stored["search"] != search or any(
-        plan["recipe"].get(k) != v for k, v in stored["recipe"].items()
-    ):
+    same_recipe = all(plan["recipe"].get(key) == own for key, own in stored["recipe"].items())
+    if stored["search"] != search or not same_recipe:
         raise UsageError(f"{folder} searches another recipe or range. Choose a new --out folder.")
 
 
@@ -151,9 +147,8 @@ def _study(folder: Path, recipe: Recipe) -> optuna.Study:
         shutil.rmtree(folder / "trials" / str(trial.number))
         study.enqueue_trial(trial.params)
     # Seeded by the count, so that a resumed or second worker does not draw the same values again.
-    study.sampler = optuna.samplers.TPESampler(
-        n_startup_trials=5, seed=recipe.seed + len(study.trials)
-    )
+    seed = recipe.seed + len(study.trials)
+    study.sampler = optuna.samplers.TPESampler(n_startup_trials=5, seed=seed)
     return study
 
 
@@ -187,14 +182,11 @@ def _write_results(
     folder: Path, study: optuna.Study, recipe: AnyPath, settings: Mapping[str, Any]
 ) -> Tuning:
     keys = list(study.trials[0].params)
-    (folder / "trials.csv").unlink(missing_ok=True)
-    with closing(
-        TableWriter(folder / "trials.csv", ["trial", "state", "validation loss", *keys])
-    ) as table:
+    (path := folder / "trials.csv").unlink(missing_ok=True)
+    with closing(TableWriter(path, ["trial", "state", "validation loss", *keys])) as table:
         for trial in study.trials:
-            table.write(
-                [trial.number, trial.state.name.lower(), trial.value, *map(trial.params.get, keys)]
-            )
+            values = map(trial.params.get, keys)
+            table.write([trial.number, trial.state.name.lower(), trial.value, *values])
     if not study.get_trials(states=[TrialState.COMPLETE]):
         raise PneumokitError(f"No trial in {folder} has finished. Run more with --trials.")
     write_recipe(folder / "best.toml", load_recipe(recipe, {**settings, **study.best_params}))

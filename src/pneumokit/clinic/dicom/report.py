@@ -45,9 +45,8 @@ def structured_report(result: Result, summary: str, attributes: dict[str, Any]) 
     for comment in (summary, *model.card.caveats.values(), notice(model.classes)):
         group[0].ContentSequence.append(sr.TextContentItem(_COMMENT, comment, "CONTAINS"))
     device = sr.DeviceObserverIdentifyingAttributes(derived_uid(model.file.sha256), name=MAKER)
-    context = sr.ObservationContext(
-        observer_device_context=sr.ObserverContext(sr.CodedConcept.from_code(_DEVICE), device)
-    )
+    observer = sr.ObserverContext(sr.CodedConcept.from_code(_DEVICE), device)
+    context = sr.ObservationContext(observer_device_context=observer)
     content = sr.MeasurementReport(context, _PROCEDURE, [group])
     return sr.EnhancedSR(list(images.values()), content, is_complete=True, **attributes)
 

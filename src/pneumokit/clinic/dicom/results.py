@@ -79,9 +79,8 @@ def result_objects(
         if (built := kind.build(result, summary, attributes)) is not None:
             objects.append(built)
     if predecessors:
-        objects[0].PredecessorDocumentsSequence = [
-            _document_reference(objects[0].StudyInstanceUID, *uids) for uids in predecessors
-        ]
+        references = [_document_reference(objects[0].StudyInstanceUID, *p) for p in predecessors]
+        objects[0].PredecessorDocumentsSequence = references
     return objects
 
 
@@ -128,9 +127,8 @@ class DicomWriter:
 
     def __call__(self, source: Source, scan: Scan | None, prediction: Prediction) -> Prediction:
         if (header := header_of(source)) is None:
-            return replace(
-                prediction, dicom_error="the source has no DICOM header, and so no study"
-            )
+            why = "the source has no DICOM header, and so no study"
+            return replace(prediction, dicom_error=why)
         try:
             result = Result(self._model, source, header, scan, prediction)
             contents = file_contents(result_objects(result))

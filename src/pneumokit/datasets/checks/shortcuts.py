@@ -138,6 +138,5 @@ def _folders(cases: Sequence[Case]) -> list[str]:
 
 def _shares(values: list[str], truth: NDArray[np.bool_]) -> str:
     column = np.array(values)
-    return ", ".join(
-        f"{truth[column == value].mean():.0%} for {value}" for value in np.unique(column)
-    )
+    shares = (f"{truth[column == value].mean():.0%} for {value}" for value in np.unique(column))
+    return ", ".join(shares)

@@ -75,11 +75,8 @@ class FilmFinder:
 
     @cached_property
     def _files(self) -> list[Path]:
-        return [
-            path
-            for path in walk(self._folder)
-            if not is_litter(path, self._folder) and "masks" not in path.parts[-2:]
-        ]
+        files = (path for path in walk(self._folder) if not is_litter(path, self._folder))
+        return [path for path in files if "masks" not in path.parts[-2:]]
 
     @cached_property
     def _index(self) -> tuple[dict[Parts, list[Path]], dict[Parts, list[Path]]]:

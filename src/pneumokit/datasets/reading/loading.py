@@ -86,11 +86,8 @@ def load_unlabelled(data: Data, columns: Mapping[str, str] | None = None) -> lis
             own = read_table(source, columns or {}, None, labelled=False).unlabelled
         else:
             paths = films_under(source) if source.is_dir() else [source]
-            own = [
-                Case(path, "", patient_in_name(path), _split_above(path, source))
-                for path in paths
-                if not is_litter(path, source) and may_be_film(path)
-            ]
+            films = (path for path in paths if not is_litter(path, source) and may_be_film(path))
+            own = [Case(f, "", patient_in_name(f), _split_above(f, source)) for f in films]
         if not own:
             raise UsageError(f"{source} holds no films.")
         cases += own
@@ -104,13 +101,8 @@ def _split_above(path: Path, root: Path) -> str:
 
 def _read(source: Path, columns: Mapping[str, str], positive: str | None) -> Collection:
     if source.is_dir():
-        tables = [
-            path
-            for path in sorted(source.iterdir())
-            if path.suffix.lower() in TABLE_SUFFIXES
-            and path.suffix != ".txt"
-            and _OWN_TABLE.fullmatch(path.stem)
-        ]
+        named = sorted(path for path in source.iterdir() if _OWN_TABLE.fullmatch(path.stem))
+        tables = [p for p in named if p.suffix.lower() in TABLE_SUFFIXES and p.suffix != ".txt"]
         if not tables and (source / "images").is_dir():  # Cohen's collection
             tables = list(source.glob("metadata.csv"))
         if len(tables) > 1:

@@ -153,6 +153,5 @@ def _cell_text(cell: object) -> str:
 
 
 def _cleaned(line: list[str]) -> list[str]:
-    return [
-        from_text_cell(cell.replace("\xa0", " ").strip(" \0\t\r\n\ufeff\u200b")) for cell in line
-    ]
+    trimmed = (cell.replace("\xa0", " ").strip(" \0\t\r\n\ufeff\u200b") for cell in line)
+    return list(map(from_text_cell, trimmed))

@@ -79,9 +79,8 @@ class LesionMap(HeatMapKind):
 
         assert masks is not None
         finer = functional.interpolate(masks, size=(4 * values.shape[2], 4 * values.shape[3]))
-        dense = functional.binary_cross_entropy_with_logits(
-            values, functional.avg_pool2d(finer, 4), reduction="none"
-        )
+        targets = functional.avg_pool2d(finer, 4)
+        dense = functional.binary_cross_entropy_with_logits(values, targets, reduction="none")
         return (dense.mean(dim=(1, 2, 3)) * labels[:, 0]).mean()
 
     def vote(self, values: "Tensor") -> "Tensor":

@@ -34,6 +34,16 @@ class CascadeForest(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     A row of `X` is one feature map for each of `modalities`, (side, side, channels), flattened, and
     zero where the modality is missing. With the defaults it is a plain row of features.
     `max_leaves` bounds each tree, which keeps the exported file small.
+
+    Args:
+        trees: In each of a layer's four forests.
+        max_layers: The most that it may grow.
+        folds: For the out-of-fold class vectors that each layer hands on.
+        windows: The sizes of the windows that scan a feature map.
+        confidence: The probability from which an unlabelled row gets a pseudo-label.
+
+    Example:
+        >>> forest = pneumokit.CascadeForest(trees=20).fit([[0], [1], [8], [9]], [0, 0, 1, 1])
     """
 
     def __init__(
@@ -100,14 +110,14 @@ class CascadeForest(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         scanned = [scanner.scan(grids, len(self.classes_)) for scanner in self.scanners_]
         return np.hstack([grids.mean(axis=2).reshape(len(grids), -1), *scanned])
 
-    def log_chances(self, features: Table) -> NDArray[np.float64]:
+    def log_probabilities(self, features: Table) -> NDArray[np.float64]:
         """From what `describe` gives to the logarithms of the classes' probabilities."""
         logits = self._dense_input(features, self._through(features)) @ self.weights_ + self.bias_
         return np.asarray(log_softmax(logits, axis=1))
 
     def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
         """The probabilities, (rows, classes)."""
-        return np.exp(self.log_chances(self.describe(X)))
+        return np.exp(self.log_probabilities(self.describe(X)))
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """Each row's likeliest class."""
@@ -135,13 +145,7 @@ class CascadeForest(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             for window in sorted({min(window, self.side) for window in self.windows}):
                 forests = self._forests(max(1, round(_SCANNING_TREES * self.trees)), 1, random)
                 scanner, answers = fit_scanner(
-                    forests,
-                    grids,
-                    truth,
-                    folds,
-                    len(self.classes_),
-                    modality=modality,
-                    window=window,
+                    forests, grids, truth, folds, len(self.classes_), modality, window
                 )
                 self.scanners_.append(scanner)
                 parts.append(answers)
@@ -159,30 +163,27 @@ class CascadeForest(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         count, pool = len(self.classes_), np.flatnonzero(truth == UNLABELLED)
         self.layers_: list[list[Any]] = []
         self.history_: list[dict[str, Any]] = []
-        taught, kept = truth.copy(), features[:, :0]
+        targets, kept = truth.copy(), features[:, :0]
         for depth in range(1, self.max_layers + 1):
             inputs = np.hstack([features, kept])
             forests = self._forests(self.trees, 2, random)
-            fits = [fit_out_of_fold(forest, inputs, taught, folds, count) for forest in forests]
+            fits = [fit_out_of_fold(forest, inputs, targets, folds, count) for forest in forests]
             self.layers_.append([forest for forest, _ in fits])
             vectors = np.hstack([answers for _, answers in fits])
-            scored, known = (
-                (vectors, truth) if check is None else (self._through(check[0]), check[1])
-            )
-            chances = scored.reshape(len(scored), -1, count).mean(axis=1)
-            loss = _loss(np.log(chances.clip(1e-3)), known)
+            scored, known = (self._through(check[0]), check[1]) if check else (vectors, truth)
+            probabilities = scored.reshape(len(scored), -1, count).mean(axis=1)
+            loss = _loss(np.log(probabilities.clip(1e-3)), known)
             better = not self.history_ or loss < self.history_[-1]["loss"]
-            added = int((taught[pool] != UNLABELLED).sum())
-            self.history_.append(
-                {"layer": depth, "loss": loss, "model_labelled": added, "kept": better}
-            )
+            added = int((targets[pool] != UNLABELLED).sum())
+            record = {"layer": depth, "loss": loss, "model_labelled": added, "kept": better}
+            self.history_.append(record)
             if not better:
                 self.layers_.pop()
                 break
-            kept, self.transduction_ = vectors, taught.copy()
-            chances = vectors[pool].reshape(len(pool), len(fits), count).mean(axis=1)
-            sure = confident_portion(chances, self.confidence, min(1, depth / 3))
-            taught[pool] = np.where(sure, chances.argmax(axis=1), UNLABELLED)
+            kept, self.transduction_ = vectors, targets.copy()
+            probabilities = vectors[pool].reshape(len(pool), len(fits), count).mean(axis=1)
+            sure = confident_portion(probabilities, self.confidence, min(1, depth / 3))
+            targets[pool] = np.where(sure, probabilities.argmax(axis=1), UNLABELLED)
         return kept
 
     def _through(self, features: Table) -> Table:
@@ -204,14 +205,13 @@ class CascadeForest(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         scale[: self.width_] = np.sqrt(inputs[:, : self.width_].var(axis=0).sum()) or 1
         fits = []
         for strength in _DENSE_STRENGTHS[: 1 if check is None else None]:
-            dense = LogisticRegression(C=strength, max_iter=1000).fit(
-                (inputs - centre) / scale, truth
-            )
+            dense = LogisticRegression(C=strength, max_iter=1000)
+            dense.fit((inputs - centre) / scale, truth)
             weights, bias = (dense.coef_ / scale).T, dense.intercept_
             if len(self.classes_) == 2:
                 weights, bias = weights * [-0.5, 0.5], bias * [-0.5, 0.5]
             self.weights_, self.bias_ = weights, bias - centre @ weights
-            loss = 0 if check is None else _loss(self.log_chances(check[0]), check[1])
+            loss = 0 if check is None else _loss(self.log_probabilities(check[0]), check[1])
             fits.append((loss, self.weights_, self.bias_))
         _, self.weights_, self.bias_ = min(fits, key=lambda fit: fit[0])
 
@@ -225,7 +225,7 @@ class CascadeForest(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         owners = [(int(modality), 0) for modality in each]
         for scanner in self.scanners_:
             owners += [(scanner.modality, scanner.window)] * 4 * len(self.classes_)
-        plain, random = _loss(self.log_chances(features), truth), np.random.default_rng(0)
+        plain, random = _loss(self.log_probabilities(features), truth), np.random.default_rng(0)
         rises: dict[tuple[int, int | None], float] = {}
         for modality in range(self.modalities):
             windows: list[int | None] = [None, *sorted({w for m, w in owners if m == modality})]
@@ -234,14 +234,13 @@ class CascadeForest(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 rows, shuffled = np.flatnonzero(features[:, group].any(axis=1)), features.copy()
                 losses = []
                 for _ in range(3):
-                    shuffled[np.ix_(rows, group)] = features[
-                        np.ix_(random.permutation(rows), group)
-                    ]
-                    losses.append(_loss(self.log_chances(shuffled), truth))
+                    order = random.permutation(rows)
+                    shuffled[np.ix_(rows, group)] = features[np.ix_(order, group)]
+                    losses.append(_loss(self.log_probabilities(shuffled), truth))
                 rises[modality, window] = float(np.mean(losses) - plain)
         return rises
 
 
-def _loss(log_chances: NDArray[Any], truth: Indexes) -> float:
+def _loss(log_probabilities: NDArray[Any], truth: Indexes) -> float:
     known = np.flatnonzero(truth != UNLABELLED)
-    return float(-log_chances[known, truth[known]].mean())
+    return float(-log_probabilities[known, truth[known]].mean())

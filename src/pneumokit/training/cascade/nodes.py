@@ -23,12 +23,9 @@ def cascade_logits(cascade: CascadeForest, graph: Graph, encoded: Sequence[Encod
         for forest in scanner.forests:
             vectors = _forest(graph, forest, windows, classes)
             vectors = graph("Reshape", vectors, [-1, len(scanner.mixing), classes])
-            scanned += [
-                graph(
-                    "Mul", graph(pool, vectors, [1], keepdims=0), encoded[scanner.modality].present
-                )
-                for pool in ("ReduceMean", "ReduceMax")
-            ]
+            for pool in ("ReduceMean", "ReduceMax"):
+                pooled = graph(pool, vectors, [1], keepdims=0)
+                scanned.append(graph("Mul", pooled, encoded[scanner.modality].present))
     answers: list[str] = []
     for layer in cascade.layers_:
         inputs = graph("Concat", *means, *scanned, *answers, axis=1)
@@ -43,9 +40,8 @@ def _forest(graph: Graph, forest: Any, features: str, classes: int) -> str:
         nothing = graph("Mul", graph("ReduceMax", features, [1]), 0.0)
         return graph("Add", nothing, spread)
     sample = np.zeros((1, forest.n_features_in_), np.float32)
-    converted = to_onnx(
-        forest, sample, options={"zipmap": False}, target_opset={"": 18, "ai.onnx.ml": 3}
-    )
+    opsets = {"": 18, "ai.onnx.ml": 3}
+    converted = to_onnx(forest, sample, options={"zipmap": False}, target_opset=opsets)
     (node,) = (node for node in converted.graph.node if node.op_type == "TreeEnsembleClassifier")
     name = f"forest{len(graph.nodes)}"
     node.name, node.input[:], node.output[:] = name, [features], [f"{name}/label", name]

@@ -34,7 +34,6 @@ def fit_scanner(
     truth: Indexes,
     folds: Indexes,
     classes: int,
-    *,
     modality: int,
     window: int,
 ) -> tuple[Scanner, Table]:
@@ -49,13 +48,9 @@ def fit_scanner(
     def sample(count: int) -> Indexes:
         return np.random.default_rng(0).permutation(count)[:_MOST_WINDOWS]
 
-    forests, vectors = zip(
-        *(
-            fit_out_of_fold(template, windows, truth[present], folds[present], classes, sample)
-            for template in templates
-        ),
-        strict=True,
-    )
+    truth, folds = truth[present], folds[present]
+    fits = [fit_out_of_fold(one, windows, truth, folds, classes, sample) for one in templates]
+    forests, vectors = zip(*fits, strict=True)
     answers = np.zeros((len(grids), 2 * classes * len(forests)), np.float32)
     answers[present] = _pooled(vectors)
     return Scanner(modality, window, mixing, list(forests)), answers

@@ -47,15 +47,11 @@ def fit_cascade(
         return Cascaded(join(list(encoders.values())), {}, {})
     sessions = [open_session(graph) for graph in encoders.values()]
     splits = ["train", POOL] if with_pool else ["train"]
-    rows, keys = (
-        np.concatenate(part) for part in zip(*(_rows(prepared, s) for s in splits), strict=True)
-    )
+    rows, keys = map(np.concatenate, zip(*(_rows(prepared, s) for s in splits), strict=True))
     check_rows, check_keys = _rows(prepared, "val")
     features, check = (_features(sessions, r, prepared) for r in (rows, check_rows))
-    truth, check_truth = (
-        class_indexes([prepared.cases[key] for key in own], prepared.classes)
-        for own in (keys, check_keys)
-    )
+    truth = class_indexes([prepared.cases[key] for key in keys], prepared.classes)
+    check_truth = class_indexes([prepared.cases[key] for key in check_keys], prepared.classes)
     cells = sessions[0].get_outputs()[-1].shape[1]
     log.info("Growing the cascade on %d films.", len(rows))
     cascade = CascadeForest(
@@ -77,22 +73,17 @@ def fit_cascade(
     graph = join(list(encoders.values()), partial(cascade_logits, cascade))
     picks = np.linspace(0, len(check) - 1, _ROWS_TO_CHECK).astype(np.intp)
     session = open_session(graph)
-    logits = np.array(
-        [run_session(session, _films(r, prepared))["logits"] for r in check_rows[picks]]
-    )
+    films = (_films(row, prepared) for row in check_rows[picks])
+    logits = np.array([run_session(session, own)["logits"] for own in films])
     probabilities = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
     if not (gap := np.abs(probabilities - cascade.predict_proba(check[picks])).max()) <= _TOLERANCE:
         raise PneumokitError(f"The exported cascade differs from the estimator by {gap:.2g}.")
 
     names = {None: "all", 0: "network features"}
-    importances = [
-        {
-            "modality": list(encoders)[m],
-            "group": names.get(w, f"{w} x {w} windows"),
-            "loss_rise": rise,
-        }
-        for (m, w), rise in cascade.importances(check, check_truth).items()
-    ]
+    importances = []
+    for (place, window), rise in cascade.importances(check, check_truth).items():
+        group = names.get(window, f"{window} x {window} windows")
+        importances.append({"modality": list(encoders)[place], "group": group, "loss_rise": rise})
     report = {"layers": cascade.history_, "importances": importances, "export_gap": float(gap)}
     guessed = np.flatnonzero(cascade.transduction_ != truth)
     labelled = {int(keys[row]): prepared.classes[cascade.transduction_[row]] for row in guessed}

@@ -78,18 +78,11 @@ class Explainer:
             stage, probabilities = f"epoch {epoch}", softmax(logits)
             if epoch == FINAL:
                 stage = FINAL
-                probabilities = card.calibration.probabilities(
-                    self.model.run({modality: film})["logits"]
-                )
+                logits = self.model.run({modality: film})["logits"]
+                probabilities = card.calibration.probabilities(logits)
             for label, probability, cam in zip(found, probabilities, maps, strict=True):
-                found[label].append(
-                    View(
-                        label,
-                        stage,
-                        float(probability),
-                        GradCam(np.array(cam), film.placement.area),
-                    )
-                )
+                placed = GradCam(np.array(cam), film.placement.area)
+                found[label].append(View(label, stage, float(probability), placed))
         return found
 
     def shown(self, scan: Scan) -> ScalarImage:

@@ -21,9 +21,8 @@ class GradCam:
 
     def heat(self, width: int, height: int) -> NDArray[np.float32]:
         """The values at another size."""
-        return np.asarray(
-            Image.fromarray(self.values).resize((width, height), Image.Resampling.BILINEAR)
-        )
+        coarse = Image.fromarray(self.values)
+        return np.asarray(coarse.resize((width, height), Image.Resampling.BILINEAR))
 
 
 def grad_cams(
@@ -36,12 +35,9 @@ def grad_cams(
     with torch.no_grad():
         features = network.eval().features(torch.tensor(pixels)[None, None].float())
     with torch.enable_grad():
-        logits = network.answer(
-            features._replace(last=[one.requires_grad_() for one in features.last])
-        )[0][0]
-        gradients = [
-            torch.autograd.grad(logit, features.last, retain_graph=True) for logit in logits
-        ]
+        last = [one.requires_grad_() for one in features.last]
+        logits = network.answer(features)[0][0]
+        gradients = [torch.autograd.grad(logit, last, retain_graph=True) for logit in logits]
     total = torch.zeros(len(logits), 1, *pixels.shape)
     for found, slopes in zip(features.last, zip(*gradients, strict=True), strict=True):
         weights = torch.cat(slopes).mean(dim=(2, 3), keepdim=True)

@@ -19,9 +19,8 @@ def sampling_weights(examples: Examples, recipe: Recipe) -> NDArray[np.float64]:
         return np.full(total, 1 / total)
     sets = np.array([case.data_set for case in examples.cases])
     names = [usual_name(name) for name in recipe.balance_by]
-    strata = np.array(
-        ["|".join(c.columns.get(n, "") for n in names).casefold() for c in examples.cases]
-    )
+    cells = ("|".join(case.columns.get(name, "") for name in names) for case in examples.cases)
+    strata = np.array([own.casefold() for own in cells])
     members = [sets == name for name in np.unique(sets)]
     # A data set of one class can't be balanced inside, so it is balanced against the others.
     if any(len(np.unique(truth[own])) == 1 for own in members):

@@ -21,9 +21,8 @@ def learning_rate(recipe: Recipe, history: History, progress: float) -> float:
     elif recipe.schedule == "plateau":
         waits = (epochs_since_best(history[:end]) for end in range(1, len(history) + 1))
         cuts = sum(wait > 0 and wait % recipe.decay_epochs == 0 for wait in waits)
-    return max(
-        recipe.learning_rate * recipe.decay**cuts, min(recipe.least_rate, recipe.learning_rate)
-    )
+    floor = min(recipe.least_rate, recipe.learning_rate)
+    return max(recipe.learning_rate * recipe.decay**cuts, floor)
 
 
 def epochs_since_best(history: History) -> int:

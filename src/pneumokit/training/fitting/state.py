@@ -100,9 +100,8 @@ def _optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
     ]
     if recipe.optimiser == "sgd":
         return torch.optim.SGD(listed, momentum=0.9)
-    return (torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam)(
-        listed, fused=True
-    )
+    adam = torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam
+    return adam(listed, fused=True)
 
 
 def save_tensors(

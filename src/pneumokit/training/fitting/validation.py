@@ -40,17 +40,14 @@ def calibrated_metrics(logits: Values, validation: Examples) -> tuple[dict[str, 
     """Metrics by case after calibration, so that overconfidence does not count."""
     logits, truth = validation.by_case(logits)
     calibration = fit_calibration(logits, truth)
-    return validation_metrics(
-        np.log(calibration.probabilities(logits).clip(1e-300)), truth
-    ), calibration
+    calibrated = np.log(calibration.probabilities(logits).clip(1e-300))
+    return validation_metrics(calibrated, truth), calibration
 
 
 def validation_metrics(logits: NDArray[np.floating], truth: NDArray[np.intp]) -> dict[str, Any]:
     """Loss, accuracy, and the mean AUC of the classes, which is None where there is only one."""
     scores, present = log_softmax(logits, axis=1), np.unique(truth)
-    aucs = [
-        roc_auc_score(truth == index, scores[:, index]) for index in present if len(present) > 1
-    ]
+    aucs = [roc_auc_score(truth == c, scores[:, c]) for c in present if len(present) > 1]
     return {
         "validation_loss": float(-scores[np.arange(len(truth)), truth].mean()),
         "validation_accuracy": float((scores.argmax(axis=1) == truth).mean()),

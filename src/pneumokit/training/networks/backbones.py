@@ -126,9 +126,8 @@ def _read(path: Path) -> dict[str, Tensor]:
         stored = load_file(path)
     except (OSError, SafetensorError) as error:
         raise MissingWeightsError(f"{path} is missing, or is not a safetensors file.") from error
-    of_a_run = {
-        k.removeprefix("backbone."): v for k, v in stored.items() if k.startswith("backbone.")
-    }
+    own = (name for name in stored if name.startswith("backbone."))
+    of_a_run = {name.removeprefix("backbone."): stored[name] for name in own}
     return of_a_run or stored
 
 

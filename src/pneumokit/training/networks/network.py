@@ -50,12 +50,8 @@ class Network(nn.Module):
         self.head = HEADS[recipe.head](self._probe(recipe).last[0].shape[1])
         features = self._probe(recipe).last
         # The side of the grid that each feature map is averaged to, before it is flattened.
-        self.grids = [
-            found.shape[2] if isinstance(backbone, SmallNetwork) else side
-            for found, backbone, side in zip(
-                features, (self.backbone, self.second), (grid, 1), strict=False
-            )
-        ]
+        sources = zip(features, (self.backbone, self.second), (grid, 1), strict=False)
+        self.grids = [f.shape[2] if isinstance(b, SmallNetwork) else side for f, b, side in sources]
         inputs = sum(f.shape[1] * side**2 for f, side in zip(features, self.grids, strict=True))
         widths = [own_layers[-1].out_features if own_layers else inputs, *recipe.dense]
         if own_layers and recipe.join:
@@ -65,9 +61,8 @@ class Network(nn.Module):
         self.hidden = nn.ModuleList([*own_layers, *(nn.Linear(*pair) for pair in pairwise(widths))])
         self.feature_dropout = nn.Dropout(recipe.feature_dropout if self.hidden else recipe.dropout)
         self.dropout = nn.Dropout(recipe.dropout)
-        self.classifier = nn.Linear(
-            widths[-1], 1 if recipe.one_output and classes == 2 else classes
-        )
+        outputs = 1 if recipe.one_output and classes == 2 else classes
+        self.classifier = nn.Linear(widths[-1], outputs)
         if not self.hidden:
             nn.init.zeros_(self.classifier.weight)
         self.vote_share = recipe.lesion_vote
@@ -82,9 +77,8 @@ class Network(nn.Module):
         last = self._probe(recipe).last[0].shape[1]
         for output in self.trained_outputs:
             kind = KINDS[output.kind]
-            self.add_module(
-                output.kind, kind.head(FeaturePyramid.WIDTH if kind.fine else last, output)
-            )
+            channels = FeaturePyramid.WIDTH if kind.fine else last
+            self.add_module(output.kind, kind.head(channels, output))
         return self
 
     @property
@@ -114,10 +108,7 @@ class Network(nn.Module):
 
     def classify(self, features: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """The classifier's own logits, and each dense layer's output."""
-        means = [
-            pool_to_grid(found, side).flatten(1)
-            for found, side in zip(features, self.grids, strict=True)
-        ]
+        means = [pooled.flatten(1) for pooled in map(pool_to_grid, features, self.grids)]
         values, outputs = self.feature_dropout(torch.cat(means, dim=1)), []
         for layer in self.hidden:
             outputs.append(layer(values).relu())
@@ -159,9 +150,7 @@ class Network(nn.Module):
     def freeze(self, share: float) -> None:
         """Go into training, but hold the first `share` of the backbone's layers as they are."""
         self.train()
-        layers = [
-            m for m in self.backbone.modules() if any(True for _ in m.parameters(recurse=False))
-        ]
+        layers = [layer for layer in self.backbone.modules() if list(layer.parameters(False))]
         for place, layer in enumerate(layers):
             held = place < round(share * len(layers))
             for weight in layer.parameters(recurse=False):
@@ -170,10 +159,7 @@ class Network(nn.Module):
 
     def _activation_maps(self, features: list[Tensor], outputs: list[Tensor]) -> Tensor:
         """The chain rule through the dense layers, whose ReLUs pass a gradient or stop it."""
-        weights = [
-            *(layer.get_parameter("weight") for layer in self.hidden),
-            self.classifier.weight,
-        ]
+        weights = [layer.get_parameter("weight") for layer in (*self.hidden, self.classifier)]
         first, start = weights.pop(0), 0
         gradient = None
         if outputs:
@@ -198,10 +184,8 @@ class Network(nn.Module):
             centred = films - films.mean(dim=(2, 3), keepdim=True)
             return centred / (centred.square().mean(dim=(2, 3), keepdim=True) + 1).sqrt()
         known = getattr(backbone, "pretrained_cfg", {})
-        mean, spread = (
-            known.get("mean", IMAGENET_DEFAULT_MEAN),
-            known.get("std", IMAGENET_DEFAULT_STD),
-        )
+        mean = known.get("mean", IMAGENET_DEFAULT_MEAN)
+        spread = known.get("std", IMAGENET_DEFAULT_STD)
         colours = [(films / 255 - m) / s for m, s in zip(mean, spread, strict=True)]
         if films.is_mps:  # See `memory_format`.
             return torch.cat(colours, dim=1)

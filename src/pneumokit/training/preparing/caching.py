@@ -49,9 +49,8 @@ def cache_cases(
     def store(place: int, scan: Scan, inputs: Sequence[Preprocessed]) -> None:
         case, rows = cases[place], []
         for one in inputs:
-            masks = (
-                KINDS[k].masks(case, one.placement, recipe.image_size) for k in writer.cache.masks
-            )
+            kinds = (KINDS[name] for name in writer.cache.masks)
+            masks = (kind.masks(case, one.placement, recipe.image_size) for kind in kinds)
             rows.append((one.pixels, *masks))
         modality = scan.modality
         if recipe.gate and not case.label:

@@ -48,8 +48,7 @@ def plan_folds(
     scored = "val" if is_leaky(recipe) else "test"
     plans = {}
     for name, held in parts.items():
-        marked = [
-            replace(c, split=scored if out else "train") for c, out in zip(cases, held, strict=True)
-        ]
+        splits = [scored if is_held else "train" for is_held in held]
+        marked = [replace(case, split=own) for case, own in zip(cases, splits, strict=True)]
         plans[name] = split_films(marked, groups, recipe)
     return plans

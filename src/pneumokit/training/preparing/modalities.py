@@ -23,24 +23,17 @@ def with_modalities(cases: Sequence[Case], recipe: Recipe) -> list[Case]:
     for case in cases:
         if not case.modality:
             silent.setdefault(case.data_set, []).append(case)
-    taken = {
-        name: _look(own) if recipe.modality == "auto" else recipe.modality
-        for name, own in silent.items()
-    }
-    return [
-        case if case.modality else replace(case, modality=taken[case.data_set]) for case in cases
-    ]
+    stated = recipe.modality
+    taken = {name: _look(own) if stated == "auto" else stated for name, own in silent.items()}
+    return [replace(case, modality=case.modality or taken[case.data_set]) for case in cases]
 
 
 def trainable(cases: Sequence[Case], recipe: Recipe) -> list[str]:
     """The modalities that have two classes to train on and a film to validate on, if any has."""
     if recipe.modality != "auto":
         return [recipe.modality]
-    fit = [
-        modality
-        for modality in (XRAY, CT)
-        if len(_labels(cases, modality, "train")) > 1 and _labels(cases, modality, "val")
-    ]
+    validated = (modality for modality in (XRAY, CT) if _labels(cases, modality, "val"))
+    fit = [modality for modality in validated if len(_labels(cases, modality, "train")) > 1]
     commonest = Counter(case.modality for case in cases).most_common(1)
     return fit or [modality for modality, _ in commonest]
 
@@ -65,8 +58,7 @@ def _labels(cases: Sequence[Case], modality: str, split: str) -> set[str]:
 
 
 def _look(cases: Sequence[Case]) -> str:
-    scans = (
-        read_case(case, _PREPROCESSING) for case in cases[:: -(-len(cases) // _FILMS_TO_LOOK_AT)]
-    )
+    sample = cases[:: -(-len(cases) // _FILMS_TO_LOOK_AT)]
+    scans = (read_case(case, _PREPROCESSING) for case in sample)
     looks = Counter(modality_of(scan, _PREPROCESSING.apply(scan)[0]) for scan in scans)
     return CT if looks[CT] > looks[XRAY] else XRAY

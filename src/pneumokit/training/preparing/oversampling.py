@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -36,12 +37,10 @@ def oversample(cases: Sequence[Case], folder: Path, seed: int) -> list[Case]:
         except UnreadableError:  # The source itself is reported.
             return None
         make_private_folder(folder)
-        altered(
-            Image.fromarray(inputs[len(inputs) // 2].pixels), np.random.default_rng([seed, number])
-        ).save(path, compress_level=1)
-        return replace(
-            source, path=path, boxes=(), masks={}, columns={**source.columns, COPY_COLUMN: "yes"}
-        )
+        film = Image.fromarray(inputs[len(inputs) // 2].pixels)
+        altered(film, np.random.default_rng([seed, number])).save(path, compress_level=1)
+        columns = {**source.columns, COPY_COLUMN: "yes"}
+        return replace(source, path=path, boxes=(), masks={}, columns=columns)
 
     made = track(in_order(copy, range(len(sources))), "Oversampling", len(sources))
     return [case for case in made if case is not None]
@@ -62,11 +61,7 @@ def altered(image: Image.Image, random: np.random.Generator) -> Image.Image:
         half = side // 2
         moved = {(half, half): (half + random.integers(-8, 9, 2)).tolist()}
         mesh = []
-        for left, right, top, bottom in (
-            (*across, *down)
-            for across in ((0, half), (half, side))
-            for down in ((0, half), (half, side))
-        ):
+        for (left, right), (top, bottom) in product(((0, half), (half, side)), repeat=2):
             corners = ((left, top), (left, bottom), (right, bottom), (right, top))
             mesh.append(((left, top, right, bottom), [v for c in corners for v in moved.get(c, c)]))
         image = image.transform(image.size, Image.Transform.MESH, mesh, smooth)

@@ -44,9 +44,8 @@ def prepare(
         record = replace(record, masks=mask_shapes(collection.cases, classes, recipe.image_size))
         cache = Cache(run.work / "films.bin", recipe.image_size, record.masks)
         with cache.path.open("wb") as file:
-            used, record = _select(
-                collection, classes, recipe, run, record, CacheWriter(cache, file)
-            )
+            writer = CacheWriter(cache, file)
+            used, record = _select(collection, classes, recipe, run, record, writer)
         write_split_table(run.path / "split.csv", [c for c in used.values() if c.split != POOL])
         write_json(listing, {str(rows.start): _listed(case, rows) for rows, case in used.items()})
         run.save(record)
@@ -104,9 +103,8 @@ def _select(
     count = sum(place < len(given) for place in read.places)
 
     cases = modalities.with_modalities(read.cases[:count], recipe)
-    cases = splitting.split_films(
-        cases, splitting.kept_together(cases, copies[:count], recipe), recipe
-    )
+    groups = splitting.kept_together(cases, copies[:count], recipe)
+    cases = splitting.split_films(cases, groups, recipe)
     wanted = modalities.trainable(cases, recipe)
     used = {i: c for i, c in enumerate(cases) if c.split != LEAKED and c.modality in wanted}
     refused = [used.pop(i) for i in _refused(used, cached, recipe)]
@@ -114,9 +112,8 @@ def _select(
     skipped = [item for item in collection.skipped if not (offered and item.reason == NO_LABEL)]
     skipped += read.unreadable + leaked_films(cases)
     skipped += [Skipped(str(case.path), _NOT_FRONTAL, split=case.split) for case in refused]
-    skipped += [
-        Skipped(str(c.path), modalities.UNWANTED) for c in cases if c.modality not in wanted
-    ]
+    unwanted = (case for case in cases if case.modality not in wanted)
+    skipped += [Skipped(str(case.path), modalities.UNWANTED) for case in unwanted]
     _check_every_class_is_present(list(used.values()), classes, skipped)
     issues = _audit(read.first(count), copies[:count], collection.skipped, leaked_films(cases))
     issues += modalities.missing_classes(list(used.values()), classes)
@@ -127,13 +124,11 @@ def _select(
         used, record = used | pool, replace(record, pool_left_out=left_out)
     _used_films(read, used, record.run_id).save(run.model)
 
-    extra, extra_cached = cache_cases(
-        splitting.after_split(list(used.values()), recipe, run.path / "copies"), recipe, writer
-    )
+    oversampled = splitting.after_split(list(used.values()), recipe, run.path / "copies")
+    extra, extra_cached = cache_cases(oversampled, recipe, writer)
     placed = {cached[i].rows: case for i, case in used.items()}
-    return placed | {
-        c.rows: case for c, case in zip(extra_cached, extra.cases, strict=True)
-    }, record
+    placed |= {one.rows: case for one, case in zip(extra_cached, extra.cases, strict=True)}
+    return placed, record
 
 
 def _refused(cases: Mapping[int, Case], cached: Sequence[Cached], recipe: Recipe) -> list[int]:
@@ -191,9 +186,6 @@ def _log_summary(prepared: Prepared, record: RunRecord) -> None:
         lines.append(f"  Unlabelled films to learn from: {len(prepared.keys(POOL))}")
         lines += [f"  Unlabelled, left out {n}: {why}" for why, n in record.pool_left_out.items()]
     lines += skipped_lines(record.skipped)
-    lines += [
-        f"  Warning: {issue.message}"
-        for issue in record.findings
-        if issue.severity == "warning" and issue.kind in _LOGGED_ISSUES
-    ]
+    warnings = (issue for issue in record.findings if issue.severity == "warning")
+    lines += [f"  Warning: {issue.message}" for issue in warnings if issue.kind in _LOGGED_ISSUES]
     log.info("\n".join([f"Data ({' and '.join(prepared.modalities)}):", *lines]))

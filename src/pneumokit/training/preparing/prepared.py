@@ -32,15 +32,12 @@ class Prepared:
 
     def keys(self, split: str, modality: str | None = None) -> list[int]:
         """The keys of one split, or of one modality in it."""
-        return [
-            key
-            for key, case in self.cases.items()
-            if case.split == split and modality in (None, case.modality)
-        ]
+        inside = (key for key, case in self.cases.items() if case.split == split)
+        return [key for key in inside if modality in (None, self.cases[key].modality)]
 
-    def split(self, name: str) -> list[Case]:
-        """The cases of one split."""
-        return [self.cases[key] for key in self.keys(name)]
+    def split(self, name: str, modality: str | None = None) -> list[Case]:
+        """The cases of one split, or of one modality in it."""
+        return [self.cases[key] for key in self.keys(name, modality)]
 
     def rows(self, key: int) -> range:
         """A case's rows in the cache."""

@@ -51,16 +51,10 @@ def kept_together(cases: Sequence[Case], copies: Indexes, recipe: Recipe) -> Ind
 
 def split_films(cases: Sequence[Case], groups: Indexes, recipe: Recipe) -> list[Case]:
     """The cases with their splits. A leak holds out just one part, to both steer and score."""
-    leaky = is_leaky(recipe)
-    splits = assign_splits(
-        cases,
-        groups,
-        validation=(recipe.test_share or recipe.validation_share)
-        if leaky
-        else recipe.validation_share,
-        test=0 if leaky else recipe.test_share,
-        seed=recipe.split_seed,
-    )
+    validation, test = recipe.validation_share, recipe.test_share
+    if is_leaky(recipe):
+        validation, test = test or validation, 0
+    splits = assign_splits(cases, groups, validation=validation, test=test, seed=recipe.split_seed)
     return [replace(case, split=split) for case, split in zip(cases, splits, strict=True)]
 
 
@@ -68,9 +62,8 @@ def caveats(recipe: Recipe) -> dict[str, str]:
     """What must be said wherever the model's metrics are, by kind of issue."""
     said = {}
     if is_leaky(recipe):
-        said["leaky_protocol"] = (
-            f"This model was trained with a deliberate leak: {_LEAKS[recipe.leak]}."
-        )
+        leak = _LEAKS[recipe.leak]
+        said["leaky_protocol"] = f"This model was trained with a deliberate leak: {leak}."
     if recipe.paper_backbone and recipe.paper_backbone != recipe.backbone.split(".")[0]:
         said["substitute"] = f"{recipe.backbone} stands in for the paper's {recipe.paper_backbone}."
     return said

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from safetensors.torch import load_file
 
 from pneumokit.inference.card import Calibration
+from pneumokit.inference.outputs.classification import class_indexes
 from pneumokit.progress import log
 from pneumokit.training.fitting.loop import Fitted, fit
 from pneumokit.training.fitting.objective import Objective
@@ -45,10 +46,8 @@ def self_train(
     if not supervised.weights.exists():
         save_tensors(supervised.weights, load_file(fitted.weights))
     validation = prepared.examples(prepared.keys("val", modality))
-    counts = np.bincount(
-        [prepared.classes.index(prepared.cases[k].label) for k in prepared.keys("val", modality)],
-        minlength=len(prepared.classes),
-    )
+    truth = class_indexes(prepared.split("val", modality), prepared.classes)
+    counts = np.bincount(truth, minlength=len(prepared.classes))
 
     def validate(one: Fitted) -> tuple[dict[str, Any], Calibration]:
         return calibrated_metrics(network_logits(one.load(), validation, recipe), validation)
@@ -66,9 +65,8 @@ def self_train(
     for number in range(1, recipe.pseudo.rounds + 1):
         if rounds[-1]["kept"]:
             probabilities = pool_probabilities(calibration)
-        sure = confident_portion(
-            probabilities, recipe.pseudo.threshold, number / recipe.pseudo.rounds
-        )
+        portion = number / recipe.pseudo.rounds
+        sure = confident_portion(probabilities, recipe.pseudo.threshold, portion)
         given = {
             key: (prepared.classes[own.argmax()], float(own.max()))
             for key, own, chosen in zip(pool, probabilities, sure, strict=True)
@@ -85,9 +83,8 @@ def self_train(
             f"Round {number} is {'kept' if kept else 'rolled back'}: after calibration its "
             f"validation loss is {loss:.3f}, against {lowest:.3f}."
         )
-        rounds.append(
-            {"modality": modality, "round": number, "added": added, **metrics, "kept": kept}
-        )
+        entry = {"modality": modality, "round": number, "added": added, **metrics, "kept": kept}
+        rounds.append(entry)
         if kept:
             best, labels = trained, given
         elif not rounds[-2]["kept"]:  # One miss may be noise, or too small a portion.
