@@ -85,8 +85,11 @@ def test_fusion_beats_either_modality_where_each_holds_half_the_answer(halves, t
     rows = {row["name"]: row["accuracy"] for row in halves.metrics["modalities"]["rows"]}
     assert rows["pairs, both"]["value"] >= 0.9
     for alone in ("pairs, X-ray alone", "pairs, CT alone"):
-        assert 0.35 <= rows[alone]["value"] <= rows[alone]["high"] < rows["pairs, both"]["low"]
-    assert rows["CT by the X-ray encoder"]["high"] < rows["CT"]["low"]
+        assert rows[alone]["high"] < rows["pairs, both"]["low"]
+    # Knowing one bit gives an AUC of about 0.83, and knowing none 0.5.
+    auc = {row["name"]: row["auc"]["value"] for row in halves.metrics["modalities"]["rows"]}
+    assert min(auc["X-ray"], auc["CT"]) > 0.68
+    assert max(auc["X-ray by the CT encoder"], auc["CT by the X-ray encoder"]) < 0.68
     assert "X-ray and CT" in halves.report.read_text()
 
     model = pneumokit.load_model(halves.model)

@@ -122,12 +122,10 @@ class Card:
         if "outputs" in fields:
             outputs = [Output(o["name"], o["kind"], tuple(o["classes"])) for o in fields["outputs"]]
         else:  # Up to format 2, every model had the same two.
-            maps = (
-                ("lesions", ("lesion",))
-                if stored["heat_map"] == "lesion"
-                else ("grad_cam", classes)
-            )
-            outputs = [Output("logits", "classification", classes), Output("maps", *maps)]
+            maps = Output("maps", "grad_cam", classes)
+            if stored["heat_map"] == "lesion":
+                maps = Output("maps", "lesions", ("lesion",))
+            outputs = [Output("logits", "classification", classes), maps]
         fields["calibration"] = Calibration(calibration["scale"], tuple(calibration["offsets"]))
         fields["window"] = tuple(fields.get("window", LUNG_WINDOW))
         fields.update(classes=classes, outputs=tuple(outputs))
