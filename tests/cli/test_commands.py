@@ -36,6 +36,10 @@ def test_json_lines_follow_the_contract_in_input_order_past_a_bad_file(tmp_path)
         "threshold",
         "peak",
         "reason",
+        "extent",
+        "impression",
+        "lungs",
+        "not_measured",
     ]
     assert (lines[0]["label"] == "pneumonia") == (
         lines[0]["probabilities"]["pneumonia"] >= lines[0]["threshold"]

@@ -26,6 +26,7 @@ def demo(
         raise PneumokitError(f"{film}: {prediction.reason}")
     say(f"Film:     {film.name}, a chest radiograph from the pydicom-data package")
     say(f"Result:   {prediction.headline()}")
+    say(f"Outline:  {prediction.impression}")
     say(f"Picture:  {prediction.picture}")
     say()
     say("This film comes with no diagnosis. Other opacities, such as masses, raise the score too.")

@@ -35,7 +35,7 @@ Columns = Annotated[
     Option(
         "--column",
         metavar="ROLE=NAME",
-        help="Name the path, label, patient, split or boxes column. Repeatable.",
+        help="Name the column of path, label, patient, split, boxes or a mask. Repeatable.",
     ),
 ]
 Positive = Annotated[

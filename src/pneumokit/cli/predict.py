@@ -29,6 +29,9 @@ def predict(
     heatmaps: Annotated[
         Path | None, Option(metavar="DIR", help="Draw a picture of each film.")
     ] = None,
+    masks: Annotated[
+        Path | None, Option(metavar="DIR", help="Write each film's lung and opacity label map.")
+    ] = None,
     dicom: Annotated[
         Path | None, Option(metavar="DIR", help="Write a DICOM report and picture of each.")
     ] = None,
@@ -62,13 +65,17 @@ def predict(
 
         writer = DicomWriter(scorer, dicom)
     on_skip = log_skipped if list_skipped else None
-    batch = scorer.stream(paths, heatmaps=heatmaps, force=force, then=writer, on_skip=on_skip)
+    batch = scorer.stream(
+        paths, heatmaps=heatmaps, masks=masks, force=force, then=writer, on_skip=on_skip
+    )
     unwritten = False
-    fused = together and [scorer.predict_together(paths, heatmaps=heatmaps, force=force)]
+    fused = together and [
+        scorer.predict_together(paths, heatmaps=heatmaps, masks=masks, force=force)
+    ]
     counts: Counter[str] = Counter()
     with ExitStack() as stack:
         header = ["path", *table_header(scorer.classes), "picture", "slice", "overridden"]
-        header += measurement_columns()
+        header += [*measurement_columns(), "mask"]
         table = csv and stack.enter_context(closing(TableWriter(csv, header)))
         for prediction in fused or batch:
             if not counts and not as_json:
@@ -81,9 +88,11 @@ def predict(
                 cells = table_cells(prediction, scorer.classes)
                 number = prediction.slices[0].number if prediction.slices else None
                 cells += [prediction.picture, number, prediction.overridden]
-                table.write([prediction.path, *cells, *measurement_cells(prediction)])
+                table.write(
+                    [prediction.path, *cells, *measurement_cells(prediction), prediction.mask]
+                )
             heard = say(json.dumps(prediction.to_dict()) if as_json else row(scorer, prediction))
-            if not (heard or csv or heatmaps or dicom):
+            if not (heard or csv or heatmaps or masks or dicom):
                 return
     skipped = f" Skipped as not films: {batch.skipped}." if batch.skipped else ""
     if not counts:
@@ -98,18 +107,19 @@ def heading(model: "Model") -> str:
     from pneumokit.inference.prediction import percent
 
     if model.threshold is None:
-        return f"{'Result':<{_width(model)}}  Probability  File"
+        return f"{'Result':<{_width(model)}}  Probability    Extent  File"
     rule = f"({model.classes[1]} from {percent(model.threshold, _HEADING_DECIMALS)})"
-    return f"{'Result':<{_width(model)}}  Probability  File   {rule}"
+    return f"{'Result':<{_width(model)}}  Probability    Extent  File   {rule}"
 
 
 def row(model: "Model", prediction: "Prediction") -> str:
     """One film. The probability is the positive class's or, of more classes, the label's."""
+    from pneumokit.inference.extent import extent_text
     from pneumokit.inference.prediction import SLICES_SHOWN, decimals_to_tell, percent
 
     if prediction.label is None or prediction.probabilities is None:
         status = prediction.status.replace("_", " ")
-        return f"{status:<{_width(model)}}  {'-':>11}  {prediction.path}: {prediction.reason}"
+        return f"{status:<{_width(model)}}  {'-':>11}  {'-':>8}  {prediction.path}: {prediction.reason}"
     shown = prediction.label if model.threshold is None else model.classes[1]
     probability, threshold = prediction.probabilities[shown], model.threshold
     decimals = 0 if threshold is None else decimals_to_tell(probability, threshold)
@@ -121,7 +131,11 @@ def row(model: "Model", prediction: "Prediction") -> str:
         where += f" (threshold {percent(threshold, decimals)})"
     if prediction.overridden:
         where += f": {prediction.forced_note()}"
-    return f"{prediction.label:<{_width(model)}}  {percent(probability, decimals):>11}  {where}"
+    if prediction.impression:
+        where += f": {prediction.impression}"
+    extent = "-" if prediction.extent is None else extent_text(prediction.extent)
+    result = f"{prediction.label:<{_width(model)}}  {percent(probability, decimals):>11}"
+    return f"{result}  {extent:>8}  {where}"
 
 
 def _width(model: "Model") -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeVar
 
+from pneumokit.imaging.ages import ADULT_FROM, years
 from pneumokit.imaging.preprocessing import Box
 from pneumokit.imaging.scan import CT, XRAY
 
@@ -14,6 +15,9 @@ Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")
 
 SPLITS = ("train", "val", "test")
+MASKS = ("lung_mask", "opacity_mask")
+"""The columns that name a film's masks, and their keys in `Case.masks`."""
+AGE_GROUP = "age group"
 NO_LABEL = "no label"
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -50,6 +54,13 @@ class Case:
     box_labels: tuple[str, ...] = ()
     id_names_film: bool = False
     masks: Mapping[str, Path] = field(default_factory=dict)
+
+    @property
+    def is_child(self) -> bool | None:
+        """By its `age` column, else by its `age group`; None where neither says."""
+        if (age := years(self.columns.get("age", ""))) is not None:
+            return age < ADULT_FROM
+        return {"child": True, "adult": False}.get(self.columns.get(AGE_GROUP, "").lower())
 
 
 @dataclass(frozen=True, slots=True)

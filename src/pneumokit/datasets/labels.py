@@ -156,7 +156,7 @@ def _refuse_unclear(names: Sequence[str], positive: str) -> None:
 
 def choose_classes(cases: Sequence[Case], positive: str | None) -> tuple[str, ...]:
     """A new model's classes. Of two, the positive one is last; of more, the normal one is first."""
-    present = {case.label for case in cases}
+    present = {case.label for case in cases} - {""}
     # Stored runs have "non-COVID" and its like next after their normal class.
     second = ("non ", "not ", "noncovid") if any(map(is_normal, present)) else ()
     labels = sorted(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
-from pneumokit.datasets.cases import Case
+from pneumokit.datasets.cases import MASKS, Case
 from pneumokit.imaging.folders import is_litter, walk
 from pneumokit.parallel import in_order
 from pneumokit.progress import track
@@ -20,11 +20,13 @@ def write_split_table(path: Path, cases: Sequence[Case]) -> None:
     """One row a case, with its table's other columns."""
     names = dict.fromkeys(name for case in cases for name in case.columns)
     others = [name for name in names if name not in _COLUMNS]
-    with closing(TableWriter(path, [*_COLUMNS, *others])) as table:
+    masks = [name for name in MASKS if any(name in case.masks for case in cases)]
+    with closing(TableWriter(path, [*_COLUMNS, *masks, *others])) as table:
         for case in cases:
             boxes = json.dumps(case.boxes) if case.boxes else ""
             row = [str(case.path.absolute()), case.label, case.patient, case.split, boxes]
             row += [case.data_set, case.written_label]
+            row += [str(case.masks[m].absolute()) if m in case.masks else "" for m in masks]
             table.write([*row, *(case.columns.get(name, "") for name in others)])
 
 
@@ -37,8 +39,8 @@ def cases_digest(cases: Sequence[Case], classes: Sequence[str]) -> str:
 def files_digest(cases: Sequence[Case]) -> str:
     """Of every byte of the cases' files, and nothing of where they lie. No film is decoded."""
     whole = hashlib.sha256()
-    contents = in_order(_content_digest, [case.path for case in cases])
-    for content in track(contents, "Checking films", len(cases)):
+    paths = [path for case in cases for path in (case.path, *case.masks.values())]
+    for content in track(in_order(_content_digest, paths), "Checking films", len(paths)):
         whole.update(content)
     return whole.hexdigest()
 

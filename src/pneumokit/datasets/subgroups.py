@@ -9,6 +9,7 @@ import numpy as np
 from pneumokit.datasets.cases import Case
 from pneumokit.datasets.reading.columns import usual_name
 from pneumokit.errors import UsageError, suggestion
+from pneumokit.imaging.ages import years
 
 UNKNOWN = "unknown"
 MOST_VALUES = 12
@@ -27,8 +28,8 @@ def column_values(cases: Sequence[Case], name: str) -> list[str]:
     """Each case's value in a column, with ages in bands and other numbers in quartiles."""
     cells = [c.columns.get(name, c.data_set if name == "data set" else "") for c in cases]
     distinct = [cell for cell in dict.fromkeys(cells) if cell]
-    numbers = {cell: _years(cell) if name == "age" else _number(cell) for cell in distinct}
-    numbers = {cell: number for cell, number in numbers.items() if not math.isnan(number)}
+    parsed = {cell: years(cell) if name == "age" else _number(cell) for cell in distinct}
+    numbers = {cell: number for cell, number in parsed.items() if number is not None}
     # A few stray words in a column of numbers count as unknown.
     numeric = bool(numbers) and sum(c in numbers for c in cells) >= 0.75 * sum(map(bool, cells))
     if numeric and name == "age":
@@ -69,12 +70,7 @@ def chosen_divisions(cases: Sequence[Case], wanted: Sequence[str]) -> dict[str, 
     return chosen or divisions(cases)
 
 
-def _number(cell: str) -> float:
-    is_number = re.fullmatch(r"-?\d+([.,]\d+)?([eE][-+]?\d\d?)?", cell)
-    return float(cell.replace(",", ".")) if is_number else math.nan
-
-
-def _years(cell: str) -> float:
-    """An age as a number, or as DICOM writes it: 058Y, 006M, 003W, 010D."""
-    a_year = {"Y": 1, "M": 12, "W": 52, "D": 365}.get(cell[-1].upper())
-    return _number(cell[:-1].strip()) / a_year if a_year else _number(cell)
+def _number(cell: str) -> float | None:
+    if re.fullmatch(r"-?\d+([.,]\d+)?([eE][-+]?\d\d?)?", cell):
+        return float(cell.replace(",", "."))
+    return None

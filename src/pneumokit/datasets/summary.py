@@ -28,7 +28,7 @@ def summarise(cases: Sequence[Case]) -> list[Share]:
             split=split,
             films=len(part),
             patients=len({case.patient or case.path for case in part}),
-            classes=dict(sorted(Counter(case.label for case in part).items())),
+            classes=dict(sorted(Counter(case.label or "masks only" for case in part).items())),
         )
         for data_set in dict.fromkeys(case.data_set for case in cases)
         for split in (*SPLITS, "")

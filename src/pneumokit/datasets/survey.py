@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from pneumokit.datasets.cases import Case, Fault, Skipped
-from pneumokit.datasets.likeness import FINGERPRINT_SIZE, Fingerprints, empty_fingerprints
+from pneumokit.datasets.cases import AGE_GROUP, Case, Fault, Skipped
+from pneumokit.datasets.likeness import FINGERPRINT_SIZE, Fingerprints, empty_fingerprints, picked
 from pneumokit.datasets.patients import identify
 from pneumokit.errors import NotAnImageError, UnreadableError, UsageError
+from pneumokit.imaging.ages import ADULT_FROM, years
 from pneumokit.imaging.preprocessing import Preprocessed, Preprocessing, grey_range
 from pneumokit.imaging.reader import read_scan
 from pneumokit.imaging.scan import ScalarImage, Scan, Volume
@@ -27,6 +28,7 @@ class Facts:
     darkest: float
     lightest: float
     modality: str
+    age: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,18 +45,28 @@ class Survey:
     unreadable: list[Skipped]
     patient_keys: list[set[str]] = field(default_factory=list, repr=False)
 
-    def first(self, count: int) -> "Survey":
-        """Only the first `count` readable cases."""
-        own = (self.cases[:count], self.facts[:count], self.fingerprints[:count])
-        return Survey(*own, self.places[:count], self.unreadable, self.patient_keys[:count])
+    def subset(self, picks: Sequence[int]) -> "Survey":
+        """Only these of the readable cases."""
+        return Survey(
+            [self.cases[i] for i in picks],
+            [self.facts[i] for i in picks],
+            picked(self.fingerprints, picks),
+            [self.places[i] for i in picks],
+            self.unreadable,
+            [self.patient_keys[i] for i in picks],
+        )
 
 
 def read_case(case: Case, preprocessing: Preprocessing) -> Scan:
-    """A case's image, as finely as needed. The table's modality fills in for the file's."""
+    """A case's image, as finely as needed. The table's modality and age stand in its tags."""
     scan = read_scan(case.path, detail=preprocessing.detail)
-    if scan.modality or scan.tags.modality not in ("", "OT", "SC"):
-        return scan
-    return replace(scan, tags=replace(scan.tags, modality=case.modality or scan.tags.modality))
+    tags = scan.tags
+    if case.modality and not scan.modality and tags.modality in ("", "OT", "SC"):
+        tags = replace(tags, modality=case.modality)
+    if case.is_child is not None:
+        age = years(case.columns.get("age", ""))
+        tags = replace(tags, age=(0 if case.is_child else ADULT_FROM) if age is None else age)
+    return replace(scan, tags=tags)
 
 
 def survey(
@@ -81,7 +93,9 @@ def survey(
         fingerprint = inputs[middle] if fine else _FOR_FINGERPRINTS.apply(image)[0]
         stored = case.path.stat().st_size if isinstance(scan, ScalarImage) else 0
         greys = grey_range(image.greys())
-        facts = Facts(image.width, image.height, image.format, stored, *greys, scan.modality)
+        facts = Facts(
+            image.width, image.height, image.format, stored, *greys, scan.modality, scan.tags.age
+        )
         return facts, scan.tags.patient_key, fingerprint.resized(FINGERPRINT_SIZE)
 
     found = Survey([], [], fingerprints, [], [])
@@ -93,6 +107,9 @@ def survey(
             continue
         facts, key, fingerprints[len(found.cases)] = seen
         headers.append(key)
+        if facts.age is not None and case.is_child is None:
+            group = "child" if facts.age < ADULT_FROM else "adult"
+            case = replace(case, columns={**case.columns, AGE_GROUP: group})
         found.cases.append(replace(case, modality=facts.modality or case.modality))
         found.facts.append(facts)
         found.places.append(place)
@@ -103,8 +120,8 @@ def survey(
 def _check_boxes(case: Case, scan: Scan) -> None:
     """Boxes in other units, or for another size of the film, would teach and score wrongly."""
     if isinstance(scan, Volume):
-        if case.boxes:
-            raise UsageError(f"{case.path} is a CT series, and boxes need single slices.")
+        if case.boxes or case.masks:
+            raise UsageError(f"{case.path} is a CT series, and boxes and masks need single slices.")
         return
     for x, y, width, height in case.boxes:
         outside = x + width > 1.1 * scan.width or y + height > 1.1 * scan.height

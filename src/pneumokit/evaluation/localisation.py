@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pneumokit.datasets.masks import box_mask, in_a_box
-from pneumokit.evaluation.intervals import draws, most_trials, shares, widened
+from pneumokit.evaluation.intervals import Estimate, draws, most_trials, shares, widened
+from pneumokit.evaluation.metrics import Scores, ratio
 from pneumokit.evaluation.scoring import Scored
 from pneumokit.inference.outputs.table import KINDS
 
@@ -19,10 +21,30 @@ def output_metrics(scored: Scored, model: str) -> dict[str, dict[str, Any]]:
         for key, title in KINDS[output.kind].metrics.items():
             if values := [one[key] for one in by_film if key in one]:
                 scores = scored.scores(model).subset(np.array([key in one for one in by_film]))
-                means = np.hstack([scores.mean(b, np.array(values, float)) for b in draws(scores)])
-                estimate = widened(means, most_trials(scores.patient_count()))
+                estimate = _estimate(np.array(values, float), scores)
                 found[key] = {"name": title, "films": len(values), **estimate}
     return found
+
+
+def _estimate(values: NDArray[np.float64], scores: Scores) -> Estimate:
+    """The mean of values (films,), or the rank correlation of pairs (films, 2)."""
+    trials = most_trials(scores.patient_count())
+    if values.ndim == 1:
+        return widened(np.hstack([scores.mean(b, values) for b in draws(scores)]), trials)
+    correlations = [_spearman(values, block[scores.patients]) for block in draws(scores)]
+    return widened(np.hstack(correlations), trials, least=-1)
+
+
+def _spearman(pairs: NDArray[np.float64], counts: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Of pairs (films, 2), in each resample that holds them `counts` (films, resamples) times."""
+    centred = []
+    for column in pairs.T:
+        levels = np.unique(column, return_inverse=True)[1]
+        np.add.at(ties := np.zeros((levels.max() + 1, counts.shape[1])), levels, counts)
+        centred.append((ties.cumsum(axis=0) - ties / 2)[levels] - counts.sum(axis=0) / 2)
+    first, second = centred
+    spread = np.sqrt((counts * first**2).sum(axis=0) * (counts * second**2).sum(axis=0))
+    return ratio((counts * first * second).sum(axis=0), spread)
 
 
 def pointing_game(scored: Scored, model: str) -> dict[str, Any] | None:

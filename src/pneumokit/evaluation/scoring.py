@@ -72,7 +72,7 @@ def score_cases(cases: Sequence[Case], models: Mapping[str, Model], *, force: bo
             own = model.assess(scan, inputs if model.preprocessing == finest else (), force=force)
             kinds = (KINDS[output.kind] for output in model.card.outputs)
             metrics = {key: value for kind in kinds for key, value in kind.score(case, own).items()}
-            kept = replace(own, path=str(case.path), heat_map=None, slices=())
+            kept = replace(own, path=str(case.path), heat_map=None, outline=None, slices=())
             found[name][place] = kept, metrics
 
     films = survey(cases, finest, visit)

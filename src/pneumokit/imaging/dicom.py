@@ -13,6 +13,7 @@ from pydicom.filereader import read_dataset, read_preamble
 from pydicom.pixels.processing import apply_color_lut
 
 from pneumokit.errors import NotAnImageError, UnreadableError
+from pneumokit.imaging.ages import header_age
 from pneumokit.imaging.arrays import grey_in_bands, to_grey, working_bytes
 from pneumokit.imaging.codecs import decoding_bytes, stored_values, with_syntax
 from pneumokit.imaging.files import File, opened
@@ -131,6 +132,10 @@ def tags_of(dataset: Dataset) -> Tags:
             value = dataset[coded][0].get("CodeMeaning")
         return str(value or "").strip().upper()
 
+    def raw(keyword: str) -> str:
+        value = getattr(dataset.get_item(keyword), "value", None) or ""
+        return (value.decode("latin-1") if isinstance(value, bytes) else str(value)).strip(" \0")
+
     return Tags(
         modality=text("Modality"),
         body_part=text("BodyPartExamined", "AnatomicRegionSequence"),
@@ -139,6 +144,7 @@ def tags_of(dataset: Dataset) -> Tags:
         for_processing=text("PresentationIntentType").replace("_", " ") == "FOR PROCESSING"
         or "For Processing" in uid.UID(text("SOPClassUID")).name,
         orientation=frontal_orientation(dataset.get("PatientOrientation") or ()),
+        age=header_age(*map(raw, ("PatientAge", "PatientBirthDate", "StudyDate"))),
         patient_key=patient_key(dataset),
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeGuard
 
-HEATMAP_SUFFIX = ".heatmap.png"
+HEATMAP_SUFFIX, MASK_SUFFIX = ".heatmap.png", ".mask.png"
 _LITTER = ("__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir", "$recycle.bin")
 
 
@@ -33,8 +33,8 @@ def walk(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
 
 
 def is_litter(path: Path, folder: Path) -> bool:
-    """Whether a file under `folder` is hidden, a system's own, or a heat map that we drew."""
+    """Whether a file under `folder` is hidden, a system's own, or a picture that we drew."""
     names = path.parts[len(folder.parts) :]
-    return path.name.endswith(HEATMAP_SUFFIX) or any(
+    return path.name.endswith((HEATMAP_SUFFIX, MASK_SUFFIX)) or any(
         name.startswith(".") or name.lower() in _LITTER for name in names
     )

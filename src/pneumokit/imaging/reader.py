@@ -56,6 +56,14 @@ def read_scan(source: Source, *, detail: int | None = None) -> Scan:
     return scan
 
 
+def read_picture_file(path: Path) -> NDArray[Any]:
+    """One plane's values at full size, such as a mask's, which unlike a film may be blank."""
+    try:
+        return _read(path, None).images[0].pixels
+    except Exception as error:
+        raise unreadable(error, "the file is damaged or cut short") from error
+
+
 def name_of(source: Source) -> str | None:
     """What stands for a source in results. An archive's member is ARCHIVE/member."""
     if is_series(source):

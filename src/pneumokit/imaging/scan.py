@@ -44,6 +44,7 @@ class Tags:
     scout: bool = False
     for_processing: bool = False
     orientation: str = ""
+    age: float | None = field(default=None, repr=False)
     patient_key: str = field(default="", repr=False)
 
 

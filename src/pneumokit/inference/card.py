@@ -49,11 +49,15 @@ class Calibration:
 
 @dataclass(frozen=True)
 class Output:
-    """An output of the graph: its `name` there, its key in `outputs.table.KINDS`, its channels."""
+    """An output of the graph: its `name` there, its key in `outputs.table.KINDS`, its channels.
+
+    `facts` counts what supervised it.
+    """
 
     name: str
     kind: str
     classes: tuple[str, ...]
+    facts: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,7 @@ class Card:
         fields = {k: v for k, v in stored.items() if k not in ("format_version", "heat_map")}
         calibration, classes = fields["calibration"], tuple(fields["classes"])
         if "outputs" in fields:
-            outputs = [Output(o["name"], o["kind"], tuple(o["classes"])) for o in fields["outputs"]]
+            outputs = [Output(**o | {"classes": tuple(o["classes"])}) for o in fields["outputs"]]
         else:  # Up to format 2, every model had the same two.
             maps = Output("maps", "grad_cam", classes)
             if stored["heat_map"] == "lesion":

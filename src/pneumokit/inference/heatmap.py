@@ -16,11 +16,13 @@ class HeatMap:
     """`log_odds` (h, w) covers `area` of the source. Heat is their sigmoid times `ceiling`.
 
     The ceiling is the film's probability of the finding, so that a clear film looks clear.
+    There is no heat outside `within`, a mask of any size over the same area.
     """
 
     log_odds: NDArray[np.float32]
     area: Box
     ceiling: float = 1.0
+    within: NDArray[np.bool_] | None = None
 
     def heat(self, width: int, height: int) -> NDArray[np.float32]:
         """Heat from 0 to 1 over `area`, of shape (height, width)."""
@@ -36,4 +38,9 @@ class HeatMap:
 
     def _smooth(self, width: int, height: int) -> NDArray[np.float32]:
         coarse = Image.fromarray(self.log_odds)
-        return np.asarray(coarse.resize((width, height), Image.Resampling.BICUBIC))
+        smooth = np.asarray(coarse.resize((width, height), Image.Resampling.BICUBIC))
+        if self.within is None:
+            return smooth
+        inside = Image.fromarray(self.within.astype(np.float32))
+        share = np.asarray(inside.resize((width, height), Image.Resampling.BILINEAR))
+        return np.asarray(smooth + 4 * np.log(share.clip(1e-6)), np.float32)

@@ -34,6 +34,7 @@ from pneumokit.parallel import in_order
 from pneumokit.writing import make_private_folder
 
 Folder = str | os.PathLike[str]
+Writer = Callable[[Scan | None, Prediction], Prediction]
 Sequel = Callable[[Source, Scan | None, Prediction], Prediction]
 
 
@@ -68,12 +69,22 @@ class Model:
 
     @overload
     def predict(  # type: ignore[overload-overlap]
-        self, source: Source, *, heatmaps: Folder | None = None, force: bool = False
+        self,
+        source: Source,
+        *,
+        heatmaps: Folder | None = None,
+        masks: Folder | None = None,
+        force: bool = False,
     ) -> Prediction: ...
 
     @overload
     def predict(
-        self, source: Iterable[Source], *, heatmaps: Folder | None = None, force: bool = False
+        self,
+        source: Iterable[Source],
+        *,
+        heatmaps: Folder | None = None,
+        masks: Folder | None = None,
+        force: bool = False,
     ) -> list[Prediction]: ...
 
     def predict(
@@ -81,6 +92,7 @@ class Model:
         source: Source | Iterable[Source],
         *,
         heatmaps: Folder | None = None,
+        masks: Folder | None = None,
         force: bool = False,
     ) -> Prediction | list[Prediction]:
         """One prediction for one film; a list for a folder, a ZIP archive or several inputs.
@@ -91,6 +103,7 @@ class Model:
             source: A path, a file's bytes, an array (rows, columns) in which bone is higher than
                 air, a Pillow image or a pydicom data set; or several of them.
             heatmaps: A folder in which to draw a picture of each assessed film.
+            masks: A folder in which to write each film's label map, as a PNG of its own size.
             force: Score even what the gate refuses.
 
         Example:
@@ -98,14 +111,15 @@ class Model:
             'assessed'
         """
         if is_folder(source) or as_archive(source) or _is_several(source):
-            return list(self.stream(source, heatmaps=heatmaps, force=force))
-        return self._score(source, _made(heatmaps), force=force, skippable=False)  # type: ignore[arg-type]
+            return list(self.stream(source, heatmaps=heatmaps, masks=masks, force=force))
+        return self._score(source, self._writer(heatmaps, masks), force=force, skippable=False)  # type: ignore[arg-type]
 
     def stream(
         self,
         source: Source | Iterable[Source],
         *,
         heatmaps: Folder | None = None,
+        masks: Folder | None = None,
         force: bool = False,
         then: Sequel | None = None,
         on_skip: Callable[[SkippedFile], None] | None = None,
@@ -116,15 +130,20 @@ class Model:
         yield. `on_skip(file)` gets the `path` and `reason` of each skipped file that is not known
         litter. Without it, the first few are logged.
         """
-        folder = _made(heatmaps)
+        write = self._writer(heatmaps, masks)
         return Batch(
             list(source) if _is_several(source) else [source],  # type: ignore[arg-type,list-item]
-            lambda one, found: self._score(one, folder, force=force, skippable=found, then=then),
+            lambda one, found: self._score(one, write, force=force, skippable=found, then=then),
             on_skip,
         )
 
     def predict_together(
-        self, sources: Sequence[Source], *, heatmaps: Folder | None = None, force: bool = False
+        self,
+        sources: Sequence[Source],
+        *,
+        heatmaps: Folder | None = None,
+        masks: Folder | None = None,
+        force: bool = False,
     ) -> Prediction:
         """One prediction from a patient's X-ray and CT, for a model that was trained on both.
 
@@ -136,8 +155,7 @@ class Model:
         if len(sources) > 2 or not sources:
             raise UsageError(f"Give one X-ray and one CT of a patient, not {len(sources)} inputs.")
         scans, parts = zip(*(self.examine(source, force=force) for source in sources), strict=True)
-        folder = _made(heatmaps)
-        parts = tuple(_drawn(folder, scan, part) for scan, part in zip(scans, parts, strict=True))
+        parts = tuple(map(self._writer(heatmaps, masks), scans, parts))
         faulty: list[Prediction] = [part for part in parts if part.status != "assessed"]
         if faulty:
             return replace(faulty[0], parts=parts)
@@ -168,13 +186,13 @@ class Model:
         if not all(np.isfinite(values).all() for own in outputs for values in own.values()):
             return Prediction(None, "error", reason="the model gave no finite answer")
         decoded = [
-            self._decode(Decoding(self.card, own, one.placement, scan.tags))
+            self._decode(Decoding(self.card, own, one.placement, scan.tags), reason)
             for own, one in zip(outputs, inputs, strict=True)
         ]
         if isinstance(scan, Volume):
             logits = np.array([own["logits"] for own in outputs])
             return replace(pool_slices(scan, logits, decoded, self.card), overridden=reason)
-        return replace(decoded[0], overridden=reason)
+        return decoded[0]
 
     def run(self, inputs: Mapping[str, Preprocessed]) -> dict[str, Values]:
         """The outputs by name, for one input of each modality given. Maps are the first one's."""
@@ -193,8 +211,8 @@ class Model:
         modalities = self.card.modalities
         return modalities[0] if len(modalities) == 1 else modality_of(scan, preprocessed)
 
-    def _decode(self, image: Decoding) -> Prediction:
-        found = Prediction(None, "assessed")
+    def _decode(self, image: Decoding, overridden: str | None) -> Prediction:
+        found = Prediction(None, "assessed", overridden=overridden)
         for output in self.card.outputs:
             found = KINDS[output.kind].decode(output, image, found)
         return found
@@ -219,7 +237,7 @@ class Model:
     def _score(
         self,
         source: Source,
-        heatmaps: Path | None,
+        write: Writer,
         *,
         force: bool,
         skippable: bool,
@@ -227,16 +245,29 @@ class Model:
     ) -> Prediction:
         examine = self._examine if skippable else self.examine
         scan, prediction = examine(source, force=force)
-        prediction = _drawn(heatmaps, scan, prediction)
+        prediction = write(scan, prediction)
         return then(source, scan, prediction) if then else prediction
 
+    def _writer(self, heatmaps: Folder | None, masks: Folder | None) -> Writer:
+        """What writes an assessed scan's picture and label map, where they are wanted."""
+        if masks is not None and all(one.kind != "segmentation" for one in self.card.outputs):
+            raise UsageError(f"The model {self.name} does not outline: it learned from no masks.")
+        picture_folder, mask_folder = _made(heatmaps), _made(masks)
 
-def _drawn(folder: Path | None, scan: Scan | None, prediction: Prediction) -> Prediction:
-    if folder is None or scan is None or prediction.status != "assessed":
-        return prediction
-    from pneumokit.inference.overlay import with_pictures
+        def write(scan: Scan | None, prediction: Prediction) -> Prediction:
+            if (
+                scan is None
+                or prediction.status != "assessed"
+                or not (picture_folder or mask_folder)
+            ):
+                return prediction
+            from pneumokit.inference.overlay import with_mask, with_pictures
 
-    return with_pictures(folder, scan, prediction)
+            if picture_folder:
+                prediction = with_pictures(picture_folder, scan, prediction)
+            return with_mask(mask_folder, scan, prediction) if mask_folder else prediction
+
+        return write
 
 
 def _is_several(source: object) -> bool:
@@ -248,5 +279,5 @@ def _made(folder: Folder | None) -> Path | None:
     if folder is None:
         return None
     if Path(folder).exists() and not Path(folder).is_dir():
-        raise UsageError(f"{folder} is a file; heat maps need a folder.")
+        raise UsageError(f"{folder} is a file; pictures and masks need a folder.")
     return make_private_folder(Path(folder))

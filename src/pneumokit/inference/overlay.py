@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from pneumokit.imaging.folders import HEATMAP_SUFFIX
+from pneumokit.imaging.folders import HEATMAP_SUFFIX, MASK_SUFFIX
 from pneumokit.imaging.preprocessing import Box, grey_range
 from pneumokit.imaging.scan import CT, LUNG_WINDOW, ScalarImage, Scan, stretch
+from pneumokit.inference.contours import LUNG_COLOUR, OPACITY_COLOUR, draw_contours
 from pneumokit.inference.pooling import key_image
 from pneumokit.inference.prediction import SLICES_SHOWN, Prediction, notice
 from pneumokit.progress import printable
@@ -110,8 +111,12 @@ def draw_result(scan: Scan, prediction: Prediction, rank: int = 0, footer: str =
         caption += f", slice {shown.number} of {scan.frames}"
         heat_map = shown.heat_map
     picture = draw_overlay(key_image(scan, prediction, rank), heat_map)
+    if prediction.outline:
+        draw_contours(picture, prediction.outline, font(20))
     width = max(picture.width, 540)
     strips = [_text_strip(caption, width, 17, _WHITE)]
+    if prediction.outline:
+        strips += [_text_strip(prediction.impression, width, 14, _WHITE), _outline_key(width)]
     if prediction.overridden:
         strips.append(_text_strip(prediction.forced_note(), width, 14, _AMBER))
     strips.append(_legend(notice(list(prediction.probabilities or ())), width))
@@ -131,7 +136,16 @@ def with_pictures(folder: Path, scan: Scan, prediction: Prediction) -> Predictio
     return replace(prediction, picture=str(paths[0]), slices=slices)
 
 
-def write_png(path: Path, picture: Image.Image) -> None:
+def with_mask(folder: Path, scan: Scan, prediction: Prediction) -> Prediction:
+    """Write a film's label map, unless it has no outline that can be trusted."""
+    if prediction.outline is None or prediction.outline.fault:
+        return prediction
+    name = picture_path(folder, scan, prediction.path).name.removesuffix(HEATMAP_SUFFIX)
+    write_png(path := folder / (name + MASK_SUFFIX), prediction.outline.label_map())
+    return replace(prediction, mask=str(path))
+
+
+def write_png(path: Path, picture: Image.Image | NDArray[np.uint8]) -> None:
     """With one fixed filter, which takes half the time of Pillow's search for the best."""
     encoded = imagecodecs.png_encode(np.asarray(picture), level=1, filter=imagecodecs.PNG.FILTER.UP)
     with open(path, "wb", opener=private_opener) as file:
@@ -171,6 +185,18 @@ def _text_strip(text: str, width: int, size: int, colour: tuple[int, int, int]) 
     strip = Image.new("RGB", (width, (size + 4) * len(lines) + 8), _PANEL)
     for place, line in enumerate(lines):
         ImageDraw.Draw(strip).text((10, 2 + (size + 4) * place), line, colour, font(size))
+    return strip
+
+
+@lru_cache(32)
+def _outline_key(width: int) -> Image.Image:
+    strip = Image.new("RGB", (width, 20), _PANEL)
+    for left, colour, name in (
+        (10, LUNG_COLOUR, "lungs and zones"),
+        (160, OPACITY_COLOUR, "opacity"),
+    ):
+        ImageDraw.Draw(strip).line((left, 9, left + 20, 9), colour)
+        ImageDraw.Draw(strip).text((left + 26, 2), name, _SOFT, font(12))
     return strip
 
 

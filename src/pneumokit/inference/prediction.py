@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pneumokit.datasets.labels import detects_pneumonia
 from pneumokit.inference.heatmap import HeatMap
+from pneumokit.inference.outline import Outline
 
 SLICES_SHOWN = 5
 RESEARCH_ONLY = "For research only; not a medical device."
@@ -55,7 +56,8 @@ class Prediction:
     A CT series has its scored `slices`, the most suspicious first, and that one's peak and map.
     An X-ray and a CT that were scored together have each one's own prediction as `parts`.
     `overridden` is the reason for which the gate would have refused an image that was forced.
-    `measurements` has the results of a model's further outputs, which are attributes too.
+    `measurements` has the results of a model's further outputs, which are attributes too:
+    `extent`, `lungs`, `impression` and `not_measured`. `outline.label_map()` gives the masks.
     """
 
     path: str | None
@@ -72,6 +74,8 @@ class Prediction:
     dicom: tuple[str, ...] = field(default=(), repr=False)
     dicom_error: str | None = field(default=None, repr=False)
     overridden: str | None = None
+    outline: Outline | None = field(default=None, repr=False, compare=False)
+    mask: str | None = None
     measurements: Mapping[str, Any] = field(default_factory=_no_measurements, hash=False)
 
     def __getattr__(self, name: str) -> Any:
@@ -107,6 +111,7 @@ class Prediction:
         more = {
             "overridden": self.overridden,
             "picture": self.picture,
+            "mask": self.mask,
             "slices": [one.to_dict() for one in self.slices[:SLICES_SHOWN]],
             "parts": [part.to_dict() for part in self.parts],
             "dicom": list(self.dicom),

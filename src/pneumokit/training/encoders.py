@@ -38,9 +38,9 @@ def supervised_outputs(recipe: Recipe, prepared: Prepared) -> list[Output]:
     """The outputs beside the call that the recipe allows and the training films can supervise."""
     if len(prepared.modalities) > 1:  # Fused encoders must have the same outputs.
         return []
-    cases = prepared.split("train")
+    cases = [prepared.cases[key] for key in prepared.keys("train", masks_only=True)]
     return [
-        Output(kind.name, name, classes)
+        Output(kind.name, name, classes, kind.facts(cases))
         for name, kind in KINDS.items()
         if getattr(recipe, kind.weight, 0) and (classes := kind.classes(cases, prepared.classes))
     ]
@@ -55,7 +55,7 @@ def fit_encoder(
 ) -> Fitted:
     """Train a copy of the network on one modality's films. Its teacher sees only the same."""
     recipe, outputs = untrained.recipe, supervised_outputs(untrained.recipe, prepared)
-    training = prepared.examples(prepared.keys("train", modality))
+    training = prepared.examples(prepared.keys("train", modality, masks_only=True))
     validation = prepared.examples(prepared.keys("val", modality))
     network = deepcopy(untrained.network).with_outputs(outputs, recipe)
     objective = Objective(network, recipe, training)

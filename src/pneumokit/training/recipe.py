@@ -35,6 +35,7 @@ class Augment(_Table):
     stretch: Share
     shift: Annotated[float, Field(ge=0, le=0.5)]
     flip: Share
+    equalise: Share
     gamma: Annotated[float, Field(ge=0, le=2)]
     local_contrast: Annotated[float, Field(ge=0, le=5)]
     sharpness: Annotated[float, Field(ge=0, le=5)]
@@ -42,6 +43,7 @@ class Augment(_Table):
     compression: Share
     text: Share
     graft: Share
+    mirror: Share
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,8 @@ class Recipe(_Table):
     pretrained: bool
     balance: bool
     balance_by: tuple[str, ...]
+    masks_only: tuple[str, ...]
+    children: tuple[str, ...]
     gate: bool
     score_test: bool
     device: str
@@ -128,6 +132,8 @@ class Recipe(_Table):
     drop_path: Dropout
     label_smoothing: Annotated[float, Field(ge=0, le=0.5)]
     lesion_weight: Weight
+    mask_weight: Weight
+    age_weight: Weight
     lesion_vote: Annotated[float, Field(ge=0, le=0.9)]
     averaging: Share
     sensitivity: Annotated[float, Field(ge=0.01, le=1)]

@@ -22,6 +22,8 @@ _FIXED = (
     "image_size",
     "clahe",
     "top_up",
+    "masks_only",
+    "children",
     "modality",
     "gate",
     "score_test",

@@ -28,6 +28,7 @@ with needs_extra("train"):
     from pneumokit.training.fitting.loop import check_batch_size
     from pneumokit.training.preparing.prepare import prepare
     from pneumokit.training.preparing.prepared import Prepared
+    from pneumokit.training.preparing.roles import with_roles
     from pneumokit.training.run_folder import RunFolder, locked
     from pneumokit.training.run_report import evaluate_run
     from pneumokit.training.self_training.rounds import SelfTrained, self_train
@@ -104,6 +105,7 @@ def train(
 def _run_stages(
     collection: Collection, positive: str | None, recipe: Recipe, run: RunFolder, command: str
 ) -> None:
+    collection = with_roles(collection, recipe)
     classes = choose_classes(collection.cases, positive)
     device = choose_device(recipe.device)
     check_batch_size(recipe)

@@ -31,6 +31,7 @@ with needs_extra("train"):
     from pneumokit.training.fitting.validation import calibrated_metrics, network_logits
     from pneumokit.training.preparing.prepare import prepare
     from pneumokit.training.preparing.prepared import Prepared
+    from pneumokit.training.preparing.roles import with_roles
     from pneumokit.training.run_folder import RunFolder, check_unused
     from pneumokit.training.search_space import DEFAULT_SEARCH, search_space
 
@@ -81,7 +82,7 @@ def tune(
     if not space:
         raise UsageError("Nothing is left to search. Give --search KEY=LOW:HIGH.")
     loaded = load_cases(data, label_map=label_map, columns=columns, positive=positive)
-    collection = replace(loaded, unlabelled=[])
+    collection = replace(with_roles(loaded, base), unlabelled=[])
     classes = choose_classes(collection.cases, positive)
     if not (folder / ".turn").exists():
         check_unused(folder)

@@ -42,6 +42,10 @@ class Result(BaseModel):
     threshold: float | None
     peak: tuple[int, int] | None
     reason: str | None
+    extent: float | None
+    impression: str | None
+    lungs: dict[str, Any] | None
+    not_measured: str | None
     slices: list[dict[str, Any]] | None = None
     overridden: str | None = None
 

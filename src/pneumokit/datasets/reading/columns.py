@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from pneumokit.datasets.cases import MASKS
 from pneumokit.datasets.reading.sheets import column_key
 from pneumokit.errors import UsageError, suggestion
 
@@ -14,6 +15,8 @@ _NAMES = {
     "patient": "patient patientid subject subjectid",
     "split": "split subset partition set",
     "boxes": "boxes",
+    "lung_mask": "lungmask lungmasks lungsmask lungmaskpath",
+    "opacity_mask": "opacitymask opacitymasks opacitymaskpath infectionmask",
 }
 _USUAL_NAMES = {
     "viewposition": "view",
@@ -68,7 +71,7 @@ def find_roles(
     for role in ("path", *(role for role in named if labelled or role == "patient")):
         if role not in roles and not (role == "path" and "study" in roles):
             raise UsageError(f"{table} has no {role} column. {found} Use --column {role}=NAME.")
-    if labelled and "label" not in roles and "finding" not in roles:
+    if labelled and not any(role in roles for role in ("label", "finding", *MASKS)):
         raise UsageError(
             f"{table} has no label column. {found} Use --column label=NAME or, where each finding "
             "has a column of its own, name the positive one with --positive NAME."

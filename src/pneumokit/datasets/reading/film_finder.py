@@ -21,9 +21,9 @@ _ESCAPES = (r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|[tnr])", r"\\(x[0-9a-f]{2}|u[0-9a-f]{
 class FilmFinder:
     """Resolves paths as people write them, against the folder that holds the table."""
 
-    def __init__(self, folder: Path, listed: Iterable[str] = ()) -> None:
+    def __init__(self, folder: Path, listed: Iterable[str] = (), *, masks: bool = False) -> None:
         """`listed` are all the table's paths, which may begin with the folder's former name."""
-        self._folder = folder
+        self._folder, self._masks = folder, masks
         self._own_name = _folded((folder.resolve().name,))
         self._search_once = cache(self._search)
         tops = {path.replace("\\", "/").partition("/")[0] for path in listed if path}
@@ -76,7 +76,7 @@ class FilmFinder:
     @cached_property
     def _files(self) -> list[Path]:
         files = (path for path in walk(self._folder) if not is_litter(path, self._folder))
-        return [path for path in files if "masks" not in path.parts[-2:]]
+        return [path for path in files if self._masks or "masks" not in path.parts[-2:]]
 
     @cached_property
     def _index(self) -> tuple[dict[Parts, list[Path]], dict[Parts, list[Path]]]:

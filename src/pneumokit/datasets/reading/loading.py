@@ -7,11 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
-from pneumokit.datasets.cases import Case, Collection, Skipped, split_named, split_rank
+from pneumokit.datasets.cases import NO_LABEL, Case, Collection, Skipped, split_named, split_rank
 from pneumokit.datasets.labels import settle_labels
 from pneumokit.datasets.patients import patient_in_name
 from pneumokit.datasets.reading.class_folders import films_under, may_be_film, read_class_folders
 from pneumokit.datasets.reading.columns import check_named
+from pneumokit.datasets.reading.mask_tables import with_masks_joined
 from pneumokit.datasets.reading.repeats import each_file_once
 from pneumokit.datasets.reading.sheets import TABLE_SUFFIXES
 from pneumokit.datasets.reading.tables import read_table
@@ -47,7 +48,7 @@ def load_cases(
     headers = []
     for source, name in zip(sources, _names(sources), strict=True):
         collection = _read(source, columns or {}, positive)
-        if not collection.cases:
+        if not (collection.cases or any(case.masks for case in collection.unlabelled)):
             raise UsageError(
                 f"{source} has no labelled films. Give a folder of class folders, or a table of "
                 "paths and labels.\n" + "\n".join(skipped_lines(collection.skipped))
@@ -59,10 +60,14 @@ def load_cases(
                 replace(c, data_set=c.columns.get("data set") or name, split=c.split or split)
                 for c in own
             ]
-        skipped += collection.skipped
+        # A table of masks alone has no labels to miss.
+        skipped += [one for one in collection.skipped if collection.cases or one.reason != NO_LABEL]
         headers.append(collection.header)
     if any(headers):
         check_named(columns or {}, headers)
+    if not cases:
+        raise UsageError("The data has masks, but no labels. Give a table or folder of labels too.")
+    cases, unlabelled = with_masks_joined(cases, unlabelled)
     settled = settle_labels(cases, label_map or {}, positive)
     unique = each_file_once(settled.cases)
     unsettled = {item.path for item in settled.skipped}

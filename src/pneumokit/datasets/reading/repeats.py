@@ -33,5 +33,6 @@ def _pooled(rows: list[Case], split: str) -> Case:
         patient=next((row.patient for row in rows if row.patient), ""),
         split=split,
         boxes=tuple(box for row in rows for box in row.boxes),
+        masks={name: path for row in rows for name, path in row.masks.items()},
         box_labels=tuple(label for row in rows for label in row.box_labels),
     )

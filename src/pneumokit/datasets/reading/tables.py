@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from pneumokit.datasets.cases import NO_LABEL, Case, Collection, Skipped, split_named
+from pneumokit.datasets.cases import MASKS, NO_LABEL, Case, Collection, Skipped, split_named
 from pneumokit.datasets.labels import UNCERTAIN
 from pneumokit.datasets.patients import is_film_id, patient_in_name
 from pneumokit.datasets.reading.columns import BOX_PARTS, find_roles, known_keys, usual_name
 from pneumokit.datasets.reading.film_finder import FilmFinder
 from pneumokit.datasets.reading.repeats import each_file_once
 from pneumokit.datasets.reading.sheets import Rows, column_key, read_sheet
-from pneumokit.errors import UnreadableError, UsageError
+from pneumokit.errors import PneumokitError, UnreadableError, UsageError
 from pneumokit.imaging.preprocessing import Box
 from pneumokit.imaging.scan import modality_named
 
@@ -39,6 +39,9 @@ def read_table(
     if "study" in roles:
         rows, roles["path"] = _with_films_of_studies(table, rows, roles), len(header)
     finder = FilmFinder(table.parent, (cells[roles["path"]] for cells in rows.values()))
+    named_masks = (cells[roles[m]] for cells in rows.values() for m in MASKS if m in roles)
+    mask_finder = FilmFinder(table.parent, named_masks, masks=True)
+    labelled = labelled and ("label" in roles or "finding" in roles)
 
     def label_of(cells: list[str], where: str) -> tuple[str, str]:
         """A row's label, and how the table wrote it."""
@@ -48,6 +51,12 @@ def read_table(
             name = str(positive) if "finding" in roles else "pneumonia"
             return _finding(cell, name, where), f"{header[column]}: {cell or 'blank'}"
         return cell, cell
+
+    def find_mask(written: str, where: str) -> Path:
+        try:
+            return mask_finder.find(written)
+        except UnreadableError as error:
+            raise UsageError(f"{where}: the mask {written!r} cannot be found: {error}.") from error
 
     def case_of(cells: list[str], label: str, written: str, where: str) -> Case:
         row = {role: cells[index] for role, index in roles.items()}
@@ -70,6 +79,7 @@ def read_table(
             modality=modality_named(other.get("modality", "")),
             box_labels=(label,) * len(boxes),
             id_names_film=id_names_film,
+            masks={name: find_mask(row[name], where) for name in MASKS if row.get(name)},
         )
 
     cases, skipped, unlabelled = [], [], []
@@ -81,7 +91,9 @@ def read_table(
             skipped.append(Skipped(where, "no path"))
         elif not label:
             skipped.append(Skipped(path, NO_LABEL))
-            with suppress(UnreadableError, UsageError):
+            # A row with a mask is used, so its faults count.
+            has_mask = any(cells[roles[name]] for name in MASKS if name in roles)
+            with suppress(UnreadableError if has_mask else PneumokitError):
                 unlabelled.append(case_of(cells, "", "", where))
         else:
             try:

@@ -54,6 +54,10 @@ class OutputKind:
         """The output's channels, or none where these training cases cannot supervise it."""
         return ()
 
+    def facts(self, cases: Sequence[Case]) -> dict[str, int]:
+        """Counts of the training cases that the model file records, for `decode` to go by."""
+        return {}
+
     def masks(self, case: Case, placement: Placement, size: int) -> NDArray[np.bool_] | None:
         """Targets (planes, side, side) for an input of `size`. Augmentation moves them with it."""
         return None
@@ -78,6 +82,9 @@ class OutputKind:
         """`found`, which the card's earlier outputs have filled in, with this one's results."""
         return found
 
-    def score(self, case: Case, found: "Prediction") -> dict[str, float]:
-        """One film's metrics against its reference, from 0 to 1. `evaluate` gives their means."""
+    def score(self, case: Case, found: "Prediction") -> dict[str, Any]:
+        """One film's metrics against its reference, from 0 to 1. `evaluate` gives their means.
+
+        Of a pair (ours, the reference's) it gives Spearman's correlation.
+        """
         return {}

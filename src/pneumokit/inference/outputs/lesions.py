@@ -1,4 +1,4 @@
-"""The lesion map: a coarse segmentation that boxes supervise, with a vote in the call."""
+"""The lesion map: a coarse segmentation that boxes or masks supervise, with a vote in the call."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pneumokit.datasets.cases import Case
 from pneumokit.datasets.labels import has_negative_class
-from pneumokit.datasets.masks import box_mask, in_a_box
+from pneumokit.datasets.masks import box_mask, in_a_box, placed_mask
 from pneumokit.imaging.preprocessing import Placement
 from pneumokit.inference.card import Output
 from pneumokit.inference.heatmap import HeatMap
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 MASK_SIDE = 56
+_MASK_WEIGHT = 0.5  # Against a box, which marks the finding where a mask marks all opacity.
 # From the log of a map's mean odds to its film's log-odds, as fitted on RSNA's validation films.
 _SLOPE, _EVEN_AT = 2.0, -2.3
 
@@ -40,7 +41,7 @@ class LesionMap(HeatMapKind):
     """Log-odds (1, h, w), at twice the last feature map's resolution."""
 
     weight = "lesion_weight"
-    methods = "a lesion-map loss supervised by boxes"
+    methods = "a lesion-map loss supervised by boxes or masks"
 
     def classes(self, cases: Sequence[Case], classes: Sequence[str]) -> tuple[str, ...]:
         # Its heat is scaled by the probability of not being negative, so it needs such a class.
@@ -48,6 +49,8 @@ class LesionMap(HeatMapKind):
         return ("lesion",) if supervised else ()
 
     def masks(self, case: Case, placement: Placement, size: int) -> NDArray[np.bool_]:
+        if "opacity_mask" in case.masks and not case.boxes:
+            return placed_mask(case.masks["opacity_mask"], placement, MASK_SIDE)[None]
         return box_mask(case.boxes, placement.area, MASK_SIDE)[None]
 
     def labels(self, cases: Sequence[Case], classes: Sequence[str]) -> NDArray[Any]:
@@ -56,7 +59,10 @@ class LesionMap(HeatMapKind):
         Trained blank on clear films, the map would stay blank on any population without boxes;
         trained by labels alone, it would spread over the whole chest.
         """
-        return np.array([[bool(c.boxes) and c.label != classes[0]] for c in cases])
+        weights = [1 if c.boxes else _MASK_WEIGHT * ("opacity_mask" in c.masks) for c in cases]
+        return np.array(
+            [[w * (c.label != classes[0])] for w, c in zip(weights, cases, strict=True)]
+        )
 
     def head(self, channels: int, output: Output) -> "nn.Module":
         from torch import nn

@@ -17,6 +17,9 @@ def augment(
     films: Tensor, masks: dict[str, Tensor], settings: Augment
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """Augment `films` (n, 1, size, size; 0 to 1), and move `masks` (n, any, any, any) alike."""
+    if settings.equalise:
+        chosen = _uniform(films, 0.5) + 0.5 < settings.equalise
+        films = films.lerp(_equalised(films), chosen * (_uniform(films, 1) + 1).clamp(max=1))
     placement = _placement(films, settings)
     films = _warp(films, placement, "bicubic").clamp(0, 1)
     if settings.gamma:
@@ -62,6 +65,14 @@ def _warp(images: Tensor, placement: Tensor, mode: str) -> Tensor:
     # Apple's backend has no bicubic sampling.
     mode = "bilinear" if images.device.type == "mps" else mode
     return functional.grid_sample(images, grid, mode=mode, align_corners=False)
+
+
+def _equalised(films: Tensor) -> Tensor:
+    levels = (films * 255).round().long().flatten(1)
+    counts = films.new_zeros(len(films), 256).scatter_add_(
+        1, levels, torch.ones_like(films).flatten(1)
+    )
+    return (counts.cumsum(dim=1) / levels.shape[1]).gather(1, levels).view_as(films)
 
 
 def _blur(films: Tensor) -> Tensor:

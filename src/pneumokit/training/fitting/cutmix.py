@@ -31,7 +31,9 @@ def cutmix(batch: Batch, examples: Examples, share: float) -> Tensor:
     mixed, cases = films.clone(), [examples.cases[pick] for pick in batch.picks.tolist()]
     negative = [i for i, case in enumerate(cases) if case.label == examples.classes[0]]
     for place, case in enumerate(cases):
-        if not (has_boxed_finding(case, examples.classes) and torch.rand(()) < share):
+        # A film's own masks would not fit its host.
+        movable = has_boxed_finding(case, examples.classes) and not case.masks
+        if not (movable and torch.rand(()) < share):
             continue
         clear = [i for i in negative if cases[i].data_set == case.data_set]
         if len(clear) < 2:

@@ -23,7 +23,7 @@ def sampling_weights(examples: Examples, recipe: Recipe) -> NDArray[np.float64]:
     strata = np.array([own.casefold() for own in cells])
     members = [sets == name for name in np.unique(sets)]
     # A data set of one class can't be balanced inside, so it is balanced against the others.
-    if any(len(np.unique(truth[own])) == 1 for own in members):
+    if any(len(np.unique(truth[own & (truth >= 0)])) == 1 for own in members):
         members = [np.ones(total, bool)]
     shares = np.zeros(total)
     for own in members:

@@ -54,7 +54,7 @@ def missing_classes(cases: Sequence[Case], classes: Sequence[str]) -> list[Issue
 
 
 def _labels(cases: Sequence[Case], modality: str, split: str) -> set[str]:
-    return {case.label for case in cases if (case.modality, case.split) == (modality, split)}
+    return {case.label for case in cases if (case.modality, case.split) == (modality, split)} - {""}
 
 
 def _look(cases: Sequence[Case]) -> str:

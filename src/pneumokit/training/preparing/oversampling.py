@@ -23,7 +23,7 @@ _PREPROCESSING = Preprocessing(224)
 
 def oversample(cases: Sequence[Case], folder: Path, seed: int) -> list[Case]:
     """Write copies to `folder` until the classes are even. Each keeps its source's patient."""
-    counts = Counter(case.label for case in cases)
+    counts = Counter(case.label for case in cases if case.label)
     sources: list[Case] = []
     for label, count in sorted(counts.items()):
         own = [case for case in cases if case.label == label]

@@ -107,6 +107,7 @@ def _select(
     cases = splitting.split_films(cases, groups, recipe)
     wanted = modalities.trainable(cases, recipe)
     used = {i: c for i, c in enumerate(cases) if c.split != LEAKED and c.modality in wanted}
+    used = {i: case for i, case in used.items() if case.label or case.split == "train"}
     refused = [used.pop(i) for i in _refused(used, cached, recipe)]
 
     skipped = [item for item in collection.skipped if not (offered and item.reason == NO_LABEL)]
@@ -115,7 +116,10 @@ def _select(
     unwanted = (case for case in cases if case.modality not in wanted)
     skipped += [Skipped(str(case.path), modalities.UNWANTED) for case in unwanted]
     _check_every_class_is_present(list(used.values()), classes, skipped)
-    issues = _audit(read.first(count), copies[:count], collection.skipped, leaked_films(cases))
+    labelled = [i for i, case in enumerate(cases) if case.label]
+    issues = _audit(
+        read.subset(labelled), copies[labelled], collection.skipped, leaked_films(cases)
+    )
     issues += modalities.missing_classes(list(used.values()), classes)
     record = replace(record, skipped=skipped, findings=issues)
 

@@ -30,10 +30,17 @@ class Prepared:
         present = {case.modality for case in self.cases.values()}
         return [modality for modality in (XRAY, CT) if modality in present]
 
-    def keys(self, split: str, modality: str | None = None) -> list[int]:
-        """The keys of one split, or of one modality in it."""
-        inside = (key for key, case in self.cases.items() if case.split == split)
-        return [key for key in inside if modality in (None, self.cases[key].modality)]
+    def keys(
+        self, split: str, modality: str | None = None, *, masks_only: bool = False
+    ) -> list[int]:
+        """The keys of one split, or of one modality in it; on request with its unlabelled masks."""
+        return [
+            key
+            for key, case in self.cases.items()
+            if case.split == split
+            and modality in (None, case.modality)
+            and (case.label or split == POOL or masks_only)
+        ]
 
     def split(self, name: str, modality: str | None = None) -> list[Case]:
         """The cases of one split, or of one modality in it."""

@@ -114,7 +114,7 @@ def _fit_round(
         key: replace(prepared.cases[key], label=label, data_set=POOL)
         for key, (label, _) in given.items()
     }
-    labelled = prepared.keys("train", modality)
+    labelled = prepared.keys("train", modality, masks_only=True)
     training = replace(prepared, cases=prepared.cases | guessed).examples([*labelled, *guessed])
     # Model-labelled films fill at most half of an epoch, or they drown the hard cases that only
     # people have labelled. They are not balanced: few of a hard class are confident.
