@@ -33,7 +33,7 @@ def predict(
         Path | None, Option(metavar="DIR", help="Write each film's lung and opacity label map.")
     ] = None,
     dicom: Annotated[
-        Path | None, Option(metavar="DIR", help="Write a DICOM report and picture of each.")
+        Path | None, Option(metavar="DIR", help="Write each result as DICOM objects.")
     ] = None,
     together: Annotated[
         bool, Option("--together", help="Give one result for a patient's X-ray and CT.")

@@ -10,8 +10,9 @@ from pneumokit.datasets.cases import Case
 from pneumokit.datasets.labels import has_negative_class
 from pneumokit.datasets.survey import read_case
 from pneumokit.evaluation.scoring import Scored
+from pneumokit.inference.contours import draw_contours
 from pneumokit.inference.model import Model
-from pneumokit.inference.overlay import draw_overlay
+from pneumokit.inference.overlay import draw_overlay, font
 from pneumokit.inference.pooling import key_image
 
 _SHOWN = 8
@@ -20,7 +21,7 @@ _SIDE = 320
 
 @dataclass(frozen=True)
 class Mistake:
-    """`jpeg` shows the film under its heat map, with the reference boxes."""
+    """`jpeg` shows the film under its heat map and outlines, with the reference boxes."""
 
     path: str
     truth: str
@@ -52,8 +53,10 @@ def _drawn(case: Case, model: Model) -> Mistake:
     prediction = model.assess(read, force=True)
     scan = key_image(read, prediction)
     picture = draw_overlay(scan, prediction.heat_map, _SIDE)
+    if prediction.outline:
+        draw_contours(picture, prediction.outline, font(14))
     for box in case.boxes:
         x, y, width, height = (length * picture.width / scan.width for length in box)
-        ImageDraw.Draw(picture).rectangle((x, y, x + width, y + height), outline="#39d0ff")
+        ImageDraw.Draw(picture).rectangle((x, y, x + width, y + height), outline="#5dff7a")
     picture.save(jpeg := BytesIO(), "JPEG", quality=85)
     return Mistake(str(case.path), case.label, prediction.headline(), jpeg.getvalue())

@@ -27,6 +27,13 @@ def to_standard(pixels: NDArray[Any], orientation: str) -> NDArray[Any]:
     return pixels[:: -1 if upside_down else 1, :: -1 if mirrored else 1]
 
 
+def to_stored(pixels: NDArray[Any], orientation: str) -> NDArray[Any]:
+    """The inverse of `to_standard`."""
+    if _is_transposed(orientation):
+        return to_standard(pixels, orientation[::-1]).swapaxes(0, 1)
+    return to_standard(pixels, orientation)
+
+
 def standard_order(pair: tuple[T, T], orientation: str) -> tuple[T, T]:
     """A stored (across, down) pair, such as a size or a spacing, as it is in standard display."""
     return (pair[1], pair[0]) if _is_transposed(orientation) else pair

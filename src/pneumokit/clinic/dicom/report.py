@@ -7,11 +7,12 @@ from pydicom import Dataset
 from pydicom.sr.coding import Code
 
 from pneumokit.clinic.dicom.result import VERSION, Result
+from pneumokit.clinic.dicom.segmentation import OPACITY
 from pneumokit.clinic.dicom.source_reference import derived_uid
 from pneumokit.clinic.negative_class import negative_class
 from pneumokit.datasets.labels import detects_pneumonia
 from pneumokit.imaging.scan import MAKER
-from pneumokit.inference.prediction import notice
+from pneumokit.inference.prediction import Prediction, notice
 
 _PNEUMONIA = Code("233604007", "SCT", "Pneumonia")
 _PRESENT, _ABSENT = Code("52101004", "SCT", "Present"), Code("272519000", "SCT", "Absent")
@@ -22,6 +23,18 @@ _PERCENT = Code("%", "UCUM", "Percent")
 _FINDING = Code("121071", "DCM", "Finding")
 _COMMENT = Code("121106", "DCM", "Comment")
 _DEVICE = Code("121007", "DCM", "Device")
+_EXTENT = Code("260858005", "SCT", "Extent")
+_SITES = {
+    "whole": Code("39607008", "SCT", "Lung"),
+    "upper": Code("281392002", "SCT", "Upper zone of lung"),
+    "middle": Code("281393007", "SCT", "Middle zone of lung"),
+    "lower": Code("281394001", "SCT", "Lower zone of lung"),
+}
+_SIDES = {
+    "right": Code("24028007", "SCT", "Right"),
+    "left": Code("7771000", "SCT", "Left"),
+    "both": Code("51440002", "SCT", "Bilateral"),
+}
 _PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
 
 
@@ -35,7 +48,7 @@ def structured_report(result: Result, summary: str, attributes: dict[str, Any]) 
     group = sr.MeasurementsAndQualitativeEvaluations(
         sr.TrackingIdentifier(tracking_uid, f"{MAKER} result"),
         algorithm_id=sr.AlgorithmIdentification(MAKER, VERSION, parameters),
-        measurements=_measurements(result),
+        measurements=[*_measurements(result), *_extents(result.prediction)],
         qualitative_evaluations=_evaluations(result),
         source_images=[
             sr.SourceImageForMeasurementGroup(image.SOPClassUID, image.SOPInstanceUID)
@@ -77,5 +90,21 @@ def _measurements(result: Result) -> list[sr.Measurement]:
     return found
 
 
-def _percentage(name: Code, probability: float) -> sr.Measurement:
-    return sr.Measurement(name, round(100 * probability, 2), _PERCENT)
+def _extents(prediction: Prediction) -> list[sr.Measurement]:
+    """The opaque share of both lungs, of each lung, and of each zone."""
+    if prediction.extent is None:
+        return []
+    parts = [(prediction.extent, sr.FindingSite(_SITES["whole"], _SIDES["both"]))]
+    for side, lung in prediction.lungs.items():
+        shares = {"whole": lung["extent"], **(lung["zones"] or {})} if lung else {}
+        parts += [(own, sr.FindingSite(_SITES[n], _SIDES[side])) for n, own in shares.items()]
+    found = [_percentage(_EXTENT, share, [site]) for share, site in parts]
+    for one in found:
+        one[0].ContentSequence.append(sr.CodeContentItem(_FINDING, OPACITY, "HAS CONCEPT MOD"))
+    return found
+
+
+def _percentage(
+    name: Code, share: float, sites: list[sr.FindingSite] | None = None
+) -> sr.Measurement:
+    return sr.Measurement(name, round(100 * share, 2), _PERCENT, finding_sites=sites)

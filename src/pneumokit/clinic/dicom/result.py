@@ -67,6 +67,8 @@ class Result:
             sentences = [f"Result: {prediction.headline()}."]
         else:
             sentences = [f"NOT ASSESSED: {prediction.reason}. This is not a negative result."]
+        if prediction.impression:
+            sentences.append(prediction.impression)
         if is_series(self.source):
             count = self.scan.frames if self.scan else len(self.source.frames)
             sentences.append(f"This covers {count} slices.")

@@ -12,6 +12,7 @@ from pydicom import Dataset, uid
 from pneumokit.clinic.dicom.capture import secondary_capture
 from pneumokit.clinic.dicom.report import structured_report
 from pneumokit.clinic.dicom.result import VERSION, Result
+from pneumokit.clinic.dicom.segmentation import segmentation
 from pneumokit.clinic.dicom.source_reference import FaultyTagError, derived_uid
 from pneumokit.errors import UsageError
 from pneumokit.imaging.dicom import tags_of
@@ -31,19 +32,22 @@ warnings.filterwarnings("ignore", message=r"(?s)The string .* is unlikely to rep
 class ObjectKind:
     """One of a result's objects. Any of its `sop_classes` can hold it; the simplest is first.
 
-    `build(result, summary, attributes)` gives None where a result has no such object.
+    `build(result, summary, attributes)` gives None where a result has no such object. An
+    `optional` one repeats what the others show, so a PACS that cannot store it goes without.
     """
 
     name: str
     series_number: int
     sop_classes: tuple[str, ...]
     build: Callable[[Result, str, dict[str, Any]], Dataset | None]
+    optional: bool = False
 
 
 _SR_CLASSES = (uid.EnhancedSRStorage, uid.ComprehensiveSRStorage, uid.Comprehensive3DSRStorage)
 OBJECT_KINDS = (
     ObjectKind("report", 9901, _SR_CLASSES, structured_report),
     ObjectKind("heat map", 9902, (uid.SecondaryCaptureImageStorage,), secondary_capture),
+    ObjectKind("outlines", 9903, (uid.SegmentationStorage,), segmentation, optional=True),
 )
 
 
@@ -103,7 +107,7 @@ def cause_of(error: Exception) -> str:
 
 
 class DicomWriter:
-    """Write each prediction as a DICOM structured report and a secondary capture of its heat map.
+    """Write each prediction as a DICOM structured report, a secondary capture and a segmentation.
 
     Give it to `Model.stream` as `then`. Each prediction then has its files' paths in `dicom`, or
     the reason why there are none in `dicom_error`.
@@ -116,7 +120,7 @@ class DicomWriter:
         >>> model = pneumokit.load_model()
         >>> writer = pneumokit.DicomWriter(model, "results")
         >>> for prediction in model.stream("film.dcm", then=writer):
-        ...     report, heat_map = prediction.dicom
+        ...     report, picture, *outlines = prediction.dicom
     """
 
     def __init__(self, model: Model, folder: Path | str) -> None:

@@ -17,6 +17,7 @@ from pneumokit.clinic.pacs.health import Health
 from pneumokit.clinic.pacs.settings import Peer, Settings
 from pneumokit.clinic.pacs.sockets import tls_failure, tune_socket
 from pneumokit.clinic.pacs.spool import Spool, waiting
+from pneumokit.progress import log
 
 _SYNTAXES = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
 _ALREADY_THERE = 0x0111
@@ -42,6 +43,7 @@ class StorageScu:
                     self._entity.add_requested_context(sop_class, syntax)
         self._new_result, self._stopped = threading.Event(), threading.Event()
         self._refused: dict[str, tuple[float, str]] = {}
+        self._left_out: set[str] = set()
 
     def wake(self) -> None:
         """There is a new result."""
@@ -135,8 +137,7 @@ class StorageScu:
             result = dcmread(path)
             _choose_sop_class(result, accepted)
             if result.SOPClassUID not in accepted:
-                kind = result.SOPClassUID.name
-                self._retry_later(name, f"the PACS takes no objects of this kind: {kind}")
+                self._cannot_store(name, result.SOPClassUID)
                 return True
             status = association.send_c_store(result).get("Status")
         except RuntimeError:
@@ -154,6 +155,16 @@ class StorageScu:
         wait = _LONGEST_WAIT if name in self._refused else 4 * _FIRST_WAIT
         self._retry_later(name, f"the PACS {why}", wait)
         return status is not None
+
+    def _cannot_store(self, name: str, sop_class: uid.UID) -> None:
+        why = f"the PACS takes no objects of this kind: {sop_class.name}"
+        if not any(kind.optional and sop_class in kind.sop_classes for kind in OBJECT_KINDS):
+            self._retry_later(name, why)
+            return
+        (self._spool.outgoing / name).unlink()
+        if sop_class not in self._left_out:
+            self._left_out.add(sop_class)
+            log.warning("Results go without one of their objects, since %s.", why)
 
     def _retry_later(self, name: str, why: str, seconds: float = _LONGEST_WAIT) -> None:
         self._refused[name] = time.monotonic() + seconds, f"{why} ({name})"
