@@ -117,7 +117,7 @@ def test_the_chest_holds_the_heart_and_not_the_shoulders():
     chest = outline().chest()
     assert chest[RIGHT | LEFT].all()
     assert chest[30, 24]
-    assert not (chest[:3].any() or chest[:, :3].any() or chest[-1].any())
+    assert not np.r_[chest[:3], chest[:, :3].T, chest[-1:]].any()
 
 
 def test_ages_are_read_as_people_and_headers_write_them():

@@ -119,7 +119,8 @@ def row(model: "Model", prediction: "Prediction") -> str:
 
     if prediction.label is None or prediction.probabilities is None:
         status = prediction.status.replace("_", " ")
-        return f"{status:<{_width(model)}}  {'-':>11}  {'-':>8}  {prediction.path}: {prediction.reason}"
+        blanks = f"{'-':>11}  {'-':>8}"
+        return f"{status:<{_width(model)}}  {blanks}  {prediction.path}: {prediction.reason}"
     shown = prediction.label if model.threshold is None else model.classes[1]
     probability, threshold = prediction.probabilities[shown], model.threshold
     decimals = 0 if threshold is None else decimals_to_tell(probability, threshold)

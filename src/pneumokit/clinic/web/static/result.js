@@ -10,6 +10,7 @@ export function showResult(item, model, answer) {
   const { result, reading } = item;
   Object.assign(byId("predicted"), { className: item.group, textContent: result.label ?? "not assessed" });
   byId("reason").textContent = result.label ? "" : `${result.reason.replace(/\.$/, "")}. This is not a negative result.`;
+  byId("impression").textContent = result.impression ?? "";
   byId("scored").hidden = !result.label;
   const shown = !result.label ? [] : model.threshold === null ? model.classes : model.classes.slice(1);
   byId("probabilities").replaceChildren(...shown.map((name) => probabilityBar(name, item, model)));
