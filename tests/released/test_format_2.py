@@ -75,3 +75,11 @@ def test_a_study_keeps_its_best_trial_and_takes_another(stored, results):
     assert [best.settings, best.validation_loss] == results["study"]
     pneumokit.tune(*arguments, settings=SETTINGS, search=SEARCH, trials=3)
     assert len((stored / "study/trials.csv").read_text().splitlines()) == 4
+
+
+@pytest.mark.parametrize("name", ["finished", "cascade.onnx", "fused.onnx"])
+def test_a_model_whose_weights_are_merged_is_never_half_loaded_into_pytorch(stored, name):
+    from pneumokit.training.exporting.importing import load_network
+
+    with pytest.raises(pneumokit.PneumokitError, match="does not hold its network"):
+        load_network(pneumokit.load_model(stored / name).file)

@@ -3,13 +3,18 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from making import PLAIN_LOOK, QUICK, dicom, run, save, write_table
 from outline_making import drawn_chest, masked_table
 from PIL import Image
+from safetensors.torch import load_file
 from scipy.stats import spearmanr
 
 import pneumokit
 from pneumokit.errors import UsageError
+from pneumokit.training.exporting.importing import load_network
+from pneumokit.training.fitting.mirroring import mirror
+from pneumokit.training.preparing.examples import Batch
 
 SETTINGS = QUICK | PLAIN_LOOK | {"backbone": "resnet10t", "epochs": 8, "learning_rate": 4e-3}
 FILM, LUNGS, OPACITY = drawn_chest(999, (0.28, 0.7))
@@ -61,6 +66,19 @@ def test_a_model_that_learned_from_masks_outlines_measures_and_is_evaluated(trai
     assert outputs["extent_correlation"]["value"] == pytest.approx(reference)
     assert "Dice, opacity" in (tmp_path / "e/report.html").read_text()
 
+    # A table without labels gives the same Dice, and readers' scores may be on any scale.
+    rows = [
+        [row["path"], row["opacity_mask"], 8 * e]
+        for row, e in zip(rows_of(table), extents, strict=True)
+    ]
+    bare = write_table(table.with_name("bare.csv"), [["path", "opacity_mask", "Extent"], *rows])
+    said = run("evaluate", bare, "--model", trained.model, "--out", tmp_path / "bare").stdout
+    alone = json.loads((tmp_path / "bare/metrics.json").read_text())["outputs"]
+    assert alone["opacity_dice"]["value"] == pytest.approx(np.mean(expected))
+    assert alone["extent_score_correlation"]["value"] == pytest.approx(reference)
+    assert "Dice, opacity" in said
+    assert "Dice, opacity" in (tmp_path / "bare/report.html").read_text()
+
     # Sides follow the header, and without one, standard display.
     model = pneumokit.load_model(trained.model)
     for pixels, tag in ((FILM[:, ::-1], "RF"), (np.rot90(FILM), "FR"), (FILM[::-1, ::-1], "RH")):
@@ -109,3 +127,30 @@ def test_a_model_without_masks_gives_null_measures_and_refuses_to_write_any(fini
     ).to_dict().items()
     with pytest.raises(UsageError, match="does not outline"):
         model.predict(FILM, masks=tmp_path)
+
+
+def test_a_model_file_loads_back_into_pytorch(trained):
+    loaded = load_network(pneumokit.load_model(trained.model).file).state_dict()
+    for name, weight in load_file(trained.folder / "weights.safetensors").items():
+        if weight.is_floating_point():
+            assert torch.allclose(loaded[name], weight, rtol=1e-3, atol=1e-6), name
+
+
+def test_a_mirrored_half_is_labelled_by_the_opacity_in_that_half():
+    torch.manual_seed(0)
+    count, kinds = 90, torch.eye(4)[[1, 2, 3]].repeat(30, 1)  # Outlined, boxed and clear in turn.
+    films, masks = torch.rand(count, 1, 40, 40), torch.zeros(count, 2, 40, 40)
+    masks[:, 1, 10:20, 4:12] = (1 - kinds[:, 3])[:, None, None]
+    kinds[-9:] = 0  # Nothing is known of these.
+    truth = torch.tensor([-1, 1, 0]).repeat(30)
+    batch = Batch(np.arange(count), films, truth, {"segmentation": masks}, {"segmentation": kinds})
+    mixed = mirror(batch, 0.5, 2)
+    changed = (mixed.films != films).flatten(1).any(dim=1)
+    opaque = mixed.masks["segmentation"][:, 1].flatten(1).any(dim=1)
+    kept_left = (mixed.films == films)[..., :20].flatten(1).all(dim=1)
+    assert torch.equal(mixed.films[changed], mixed.films[changed].flip(-1))
+    assert torch.equal(mixed.truth, torch.where(changed, opaque.long(), truth))
+    assert torch.equal(opaque[changed], (kept_left & (truth != 0))[changed])
+    assert set(mixed.truth[truth == 1].tolist()) == {0, 1}
+    assert set(mixed.truth[:-9][truth[:-9] == -1].tolist()) == {0}
+    assert not changed[-9:].any()

@@ -17,7 +17,7 @@ Item = TypeVar("Item")
 SPLITS = ("train", "val", "test")
 MASKS = ("lung_mask", "opacity_mask")
 """The columns that name a film's masks, and their keys in `Case.masks`."""
-AGE_GROUP = "age group"
+AGE_GROUP, EXTENT = "age group", "extent"
 NO_LABEL = "no label"
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -54,6 +54,11 @@ class Case:
     box_labels: tuple[str, ...] = ()
     id_names_film: bool = False
     masks: Mapping[str, Path] = field(default_factory=dict)
+
+    @property
+    def has_outline_reference(self) -> bool:
+        """Whether it has a mask, or a reader's score in the column `extent`."""
+        return bool(self.masks or self.columns.get(EXTENT))
 
     @property
     def is_child(self) -> bool | None:

@@ -28,7 +28,7 @@ def column_values(cases: Sequence[Case], name: str) -> list[str]:
     """Each case's value in a column, with ages in bands and other numbers in quartiles."""
     cells = [c.columns.get(name, c.data_set if name == "data set" else "") for c in cases]
     distinct = [cell for cell in dict.fromkeys(cells) if cell]
-    parsed = {cell: years(cell) if name == "age" else _number(cell) for cell in distinct}
+    parsed = {cell: years(cell) if name == "age" else number(cell) for cell in distinct}
     numbers = {cell: number for cell, number in parsed.items() if number is not None}
     # A few stray words in a column of numbers count as unknown.
     numeric = bool(numbers) and sum(c in numbers for c in cells) >= 0.75 * sum(map(bool, cells))
@@ -70,7 +70,8 @@ def chosen_divisions(cases: Sequence[Case], wanted: Sequence[str]) -> dict[str, 
     return chosen or divisions(cases)
 
 
-def _number(cell: str) -> float | None:
+def number(cell: str) -> float | None:
+    """A cell's number, with a point or a comma; None for anything else."""
     if re.fullmatch(r"-?\d+([.,]\d+)?([eE][-+]?\d\d?)?", cell):
         return float(cell.replace(",", "."))
     return None

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pneumokit.datasets.cases import Skipped
+from pneumokit.datasets.cases import Collection, Skipped
 from pneumokit.datasets.checks.audit import examine
 from pneumokit.datasets.checks.issues import Issue, caveat_issues
 from pneumokit.datasets.labels import label_key, match_classes
@@ -22,6 +22,7 @@ from pneumokit.datasets.summary import skipped_lines, summarise, summary_lines, 
 from pneumokit.datasets.used_films import load_used_films, overlap_issues
 from pneumokit.errors import PneumokitError, UsageError
 from pneumokit.evaluation.fusion import modality_results
+from pneumokit.evaluation.outline_report import evaluate_outlines
 from pneumokit.evaluation.paired import compare_models
 from pneumokit.evaluation.provenance import command_line
 from pneumokit.evaluation.report import write_report
@@ -81,13 +82,21 @@ def evaluate(
         import_module("pneumokit.evaluation.label_text")  # A missing extra should not wait.
     models = _with_same_classes(_named_models(model), label_map or {})
     first = next(iter(models.values()))
-    collection = load_cases(data, label_map=label_map, columns=columns, positive=positive)
+    collection = load_cases(
+        data, label_map=label_map, columns=columns, positive=positive, needs_labels=False
+    )
+    outlined = [case for case in collection.unlabelled if case.has_outline_reference]
+    if not collection.cases:
+        split, chosen = select_split(Collection(outlined), [split] if split else ["test", "all"])
+        return evaluate_outlines(folder, score_cases(chosen.cases, models, force=force), split)
     split, chosen = select_split(collection, [split] if split else ["test", "all"])
     cases = match_classes(chosen.cases, first.classes)
     chosen_divisions(cases, by)  # A mistyped column should not wait for the films.
     make_private_folder(folder)
     log.info("\n".join(["Scoring:", *summary_lines(summarise(cases))]))
     scored = score_cases(cases, models, force=force)
+    if outlined := [case for case in outlined if split in ("all", case.split or "train")]:
+        scored = replace(scored, unlabelled=score_cases(outlined, models, force=force))
     issues = examine(scored.films, scored.copies, chosen.skipped).findings
     for name, one in models.items():
         used = load_used_films(one.file.path, one.card.run_id)

@@ -1,11 +1,13 @@
 """The metrics of a model's other outputs, each a mean over the films that have a reference."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pneumokit.datasets.masks import box_mask, in_a_box
+from pneumokit.datasets.splits import patient_groups
 from pneumokit.evaluation.intervals import Estimate, draws, most_trials, shares, widened
 from pneumokit.evaluation.metrics import Scores, ratio
 from pneumokit.evaluation.scoring import Scored
@@ -14,13 +16,16 @@ from pneumokit.inference.outputs.table import KINDS
 _GRID = 56
 
 
-def output_metrics(scored: Scored, model: str) -> dict[str, dict[str, Any]]:
+def output_metrics(parts: Sequence[Scored], model: str) -> dict[str, dict[str, Any]]:
     """By each metric's key: its title, how many films have it, and its estimate."""
-    by_film, found = scored.film_metrics[model], {}
-    for output in scored.models[model].card.outputs:
+    by_film = [one for part in parts for one in part.film_metrics[model]]
+    patients = patient_groups([case for part in parts for case in part.films.cases])
+    blank = np.zeros(len(by_film), np.intp)
+    everyone, found = Scores(blank, np.zeros((len(blank), 0)), blank, patients), {}
+    for output in parts[0].models[model].card.outputs:
         for key, title in KINDS[output.kind].metrics.items():
             if values := [one[key] for one in by_film if key in one]:
-                scores = scored.scores(model).subset(np.array([key in one for one in by_film]))
+                scores = everyone.subset(np.array([key in one for one in by_film]))
                 estimate = _estimate(np.array(values, float), scores)
                 found[key] = {"name": title, "films": len(values), **estimate}
     return found

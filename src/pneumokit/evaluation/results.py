@@ -58,7 +58,7 @@ def model_results(
             c: _subgroups(everything, np.array(cells), classes) for c, cells in columns.items()
         },
         "heat_map": pointing_game(scored, name),
-        "outputs": output_metrics(scored, name),
+        "outputs": output_metrics([scored, *filter(None, [scored.unlabelled])], name),
     }
     if model.threshold is not None:
         results["thresholds"] = _thresholds(scores, sorted({model.threshold, *_OTHER_THRESHOLDS}))

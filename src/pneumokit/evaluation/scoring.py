@@ -22,7 +22,10 @@ from pneumokit.inference.prediction import Prediction
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """The readable films, and for each of them each model's prediction and its outputs' metrics."""
+    """The readable films, and for each of them each model's prediction and its outputs' metrics.
+
+    `unlabelled` has the films with a reference for the outlines alone.
+    """
 
     films: Survey
     copies: Indexes
@@ -30,6 +33,7 @@ class Scored:
     predictions: Mapping[str, list[Prediction]]
     film_metrics: Mapping[str, list[dict[str, Any]]]
     forced: bool = False
+    unlabelled: "Scored | None" = None
 
     @cached_property
     def classes(self) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from pneumokit.datasets.cases import MASKS
+from pneumokit.datasets.cases import EXTENT, MASKS
 from pneumokit.datasets.reading.sheets import column_key
 from pneumokit.errors import UsageError, suggestion
 
@@ -71,7 +71,8 @@ def find_roles(
     for role in ("path", *(role for role in named if labelled or role == "patient")):
         if role not in roles and not (role == "path" and "study" in roles):
             raise UsageError(f"{table} has no {role} column. {found} Use --column {role}=NAME.")
-    if labelled and not any(role in roles for role in ("label", "finding", *MASKS)):
+    has_extent = EXTENT in map(column_key, header)
+    if labelled and not (has_extent or any(r in roles for r in ("label", "finding", *MASKS))):
         raise UsageError(
             f"{table} has no label column. {found} Use --column label=NAME or, where each finding "
             "has a column of its own, name the positive one with --positive NAME."

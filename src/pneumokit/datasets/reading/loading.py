@@ -39,6 +39,7 @@ def load_cases(
     label_map: Mapping[str, str] | None = None,
     columns: Mapping[str, str] | None = None,
     positive: str | None = None,
+    needs_labels: bool = True,
 ) -> Collection:
     """Read the labels of `data`, and log which became which class. No film is decoded."""
     sources = as_paths(data)
@@ -48,7 +49,7 @@ def load_cases(
     headers = []
     for source, name in zip(sources, _names(sources), strict=True):
         collection = _read(source, columns or {}, positive)
-        if not (collection.cases or any(case.masks for case in collection.unlabelled)):
+        if not (collection.cases or any(c.has_outline_reference for c in collection.unlabelled)):
             raise UsageError(
                 f"{source} has no labelled films. Give a folder of class folders, or a table of "
                 "paths and labels.\n" + "\n".join(skipped_lines(collection.skipped))
@@ -65,9 +66,13 @@ def load_cases(
         headers.append(collection.header)
     if any(headers):
         check_named(columns or {}, headers)
-    if not cases:
-        raise UsageError("The data has masks, but no labels. Give a table or folder of labels too.")
     cases, unlabelled = with_masks_joined(cases, unlabelled)
+    if not cases and needs_labels:
+        raise UsageError(
+            "The data has outlines, but no labels. Give a table or folder of labels too."
+        )
+    if not cases:
+        return Collection([], skipped, unlabelled)
     settled = settle_labels(cases, label_map or {}, positive)
     unique = each_file_once(settled.cases)
     unsettled = {item.path for item in settled.skipped}

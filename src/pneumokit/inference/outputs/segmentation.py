@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from pneumokit.datasets.cases import MASKS, Case
+from pneumokit.datasets.cases import EXTENT, MASKS, Case
 from pneumokit.datasets.labels import has_negative_class
 from pneumokit.datasets.masks import box_mask, placed_mask, read_mask
+from pneumokit.datasets.subgroups import number
 from pneumokit.imaging.preprocessing import Placement
 from pneumokit.imaging.scan import XRAY
 from pneumokit.inference.card import Output
@@ -50,6 +51,7 @@ class Segmentation(OutputKind):
         "opacity_dice": "Dice, opacity",
         "extent_error": "Extent, mean absolute error",
         "extent_correlation": "Extent, Spearman's correlation",
+        "extent_score_correlation": "Extent against readers' scores, Spearman's correlation",
     }
 
     def classes(self, cases: Sequence[Case], classes: Sequence[str]) -> tuple[str, ...]:
@@ -157,7 +159,8 @@ class Segmentation(OutputKind):
             return {}
         if found.outline is None:
             return {f"{name.removesuffix('_mask')}_dice": 0.0 for name in case.masks}
-        place, references, scores = found.outline.placement, {}, {}
+        place, references = found.outline.placement, {}
+        scores: dict[str, Any] = {}
         for name, path in case.masks.items():
             reference = references[name] = (
                 np.asarray(read_mask(path, place.width, place.height)) > 0
@@ -168,6 +171,8 @@ class Segmentation(OutputKind):
             if reference.any():
                 dice = 2 * (ours & reference).sum() / (ours.sum() + reference.sum())
                 scores[f"{name.removesuffix('_mask')}_dice"] = dice
+        if found.extent is not None and (read := number(case.columns.get(EXTENT, ""))) is not None:
+            scores["extent_score_correlation"] = (found.extent, read)
         if found.extent is not None and "opacity_mask" in references:
             opacity = references["opacity_mask"]
             lungs = references.get("lung_mask")

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import torch
 from onnx import helper, numpy_helper
+from onnxscript import optimizer
 from torch import Tensor, nn
 
 from pneumokit.errors import PneumokitError
@@ -17,10 +18,11 @@ from pneumokit.training.networks.network import Network
 from pneumokit.training.networks.pooling import pool_to_grid
 from pneumokit.training.preparing.prepared import Prepared
 
+HALF_SUFFIX = ".half"
+PACKED_TOLERANCE = 2e-2
 _FILMS_TO_CHECK = 8
 _GRID_SIDE = 4
 _TOLERANCE = 1e-3
-_PACKED_TOLERANCE = 2e-2
 _FEWEST_WEIGHTS_TO_PACK = 256
 
 
@@ -68,14 +70,19 @@ def export(trained: Network, films: Tensor, *, with_grid: bool = False) -> bytes
             output_names=[*(one.name for one in trained.outputs(())), "grid"][: len(expected)],
             dynamic_shapes=({0: "n"},),
             verbose=False,
+            optimize=False,
         )
     assert program is not None
+    # Batch normalisation is not merged into the convolutions, so that `load_network` finds every
+    # weight under its name. ONNX Runtime merges them when it opens the file.
+    for tidy in (optimizer.inline, optimizer.fold_constants, optimizer.remove_unused_nodes):
+        tidy(program.model)
     model = _without_provenance(program.model_proto)
     exact: bytes = model.SerializeToString()
     if not (gap := disagreement(exact, films, expected)) <= _TOLERANCE:
         raise PneumokitError(f"The exported network differs from PyTorch's by {gap:.2g}.")
     packed: bytes = _packed(model).SerializeToString()
-    return packed if disagreement(packed, films, expected) <= _PACKED_TOLERANCE else exact
+    return packed if disagreement(packed, films, expected) <= PACKED_TOLERANCE else exact
 
 
 def disagreement(graph: bytes, films: Tensor, expected: tuple[Tensor, ...]) -> float:
@@ -104,7 +111,7 @@ def _packed(model: onnx.ModelProto) -> onnx.ModelProto:
         values = numpy_helper.to_array(weight)
         large = values.ndim > 1 and values.size >= _FEWEST_WEIGHTS_TO_PACK
         if large and values.dtype == np.float32 and np.abs(values).max() < np.finfo(np.float16).max:
-            name, narrow = weight.name, f"{weight.name}.half"
+            name, narrow = weight.name, weight.name + HALF_SUFFIX
             weight.CopyFrom(numpy_helper.from_array(values.astype(np.float16), narrow))
             widen = helper.make_node("Cast", [narrow], [name], to=onnx.TensorProto.FLOAT)
             model.graph.node.insert(0, widen)
