@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import highdicom
 import numpy as np
 import pydicom
 import pytest
@@ -30,7 +31,9 @@ def written(model, source, folder):
 
 def test_a_real_film_gets_a_report_and_a_picture_in_its_own_study(bundled, tmp_path):
     source = pydicom.dcmread(SAMPLES / "RG1_UNCR.dcm")
-    prediction, text, (report, capture) = written(bundled, SAMPLES / "RG1_UNCR.dcm", tmp_path)
+    prediction, text, (report, capture, outlines) = written(
+        bundled, SAMPLES / "RG1_UNCR.dcm", tmp_path
+    )
     state = "Present" if prediction.label == "pneumonia" else "Absent"
     for words in ("TID 1500", "233604007", state, bundled.file.sha256, "research only"):
         assert words in text
@@ -38,7 +41,7 @@ def test_a_real_film_gets_a_report_and_a_picture_in_its_own_study(bundled, tmp_p
     assert source.SOPInstanceUID in text
     assert bundled.file.sha256 in capture.DerivationDescription
     assert capture.pixel_array.shape[2] == 3
-    for result in (report, capture):
+    for result in (report, capture, outlines):
         assert (result.StudyInstanceUID, result.PatientID) == (
             source.StudyInstanceUID,
             source.PatientID,
@@ -77,7 +80,7 @@ def test_another_body_part_gets_nothing(bundled, tmp_path):
 def test_names_stay_intact(bundled, tmp_path, characters, name):
     path = save_dicom(tmp_path / "a.dcm", film(SpecificCharacterSet=characters, PatientName=name))
     objects = written(bundled, path, tmp_path / "out")[2]
-    assert [str(one.PatientName) for one in objects] == [name, name]
+    assert [str(one.PatientName) for one in objects] == [name] * 3
 
 
 def test_a_one_word_name_is_not_printed_in_a_warning(tmp_path):
@@ -97,7 +100,7 @@ def test_anonymised_and_sloppy_headers_still_give_valid_objects(bundled, tmp_pat
         PatientSex="Male", StudyDate="2020-01-01", AccessionNumber="x" * 40, StudyTime="noon"
     )
     del source.PatientName, source.PatientID
-    assert len(written(bundled, save_dicom(tmp_path / "a.dcm", source), tmp_path / "out")[2]) == 2
+    assert len(written(bundled, save_dicom(tmp_path / "a.dcm", source), tmp_path / "out")[2]) == 3
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -125,7 +128,7 @@ def test_a_series_gets_one_report_that_points_to_its_suspicious_slice(ct_run, bu
 def test_a_negative_has_a_probability_of_pneumonia_and_no_certainty(bundled, tmp_path):
     for threshold, state in ((0.9999, "Absent"), (0.0001, "Present")):
         model = variant(bundled, threshold=threshold)
-        prediction, text, (report, _) = written(model, film(), tmp_path)
+        prediction, text, (report, *_) = written(model, film(), tmp_path)
         percent = round(100 * prediction.probabilities["pneumonia"], 2)
         assert report.SOPClassUID == pydicom.uid.EnhancedSRStorage
         assert f'SCT,"{state}")' in text
@@ -136,7 +139,7 @@ def test_a_negative_has_a_probability_of_pneumonia_and_no_certainty(bundled, tmp
 @pytest.mark.parametrize("classes", [("bacterial", "viral"), ("normal", "effusion")])
 def test_a_model_of_something_else_does_not_speak_of_pneumonia(bundled, tmp_path, classes):
     model = variant(bundled, classes=classes, caveats={})
-    _, text, (_, capture) = written(model, film(), tmp_path)
+    _, text, (_, capture, _) = written(model, film(), tmp_path)
     assert "research only" in text
     assert not re.search("pneumonia|233604007|Absent", text + capture.ImageComments, re.I)
 
@@ -157,18 +160,62 @@ def test_different_content_never_shares_a_uid(bundled, tmp_path):
         setattr(source, keyword, value)
         paths += next(iter(bundled.stream(source, then=writer))).dicom
     paths += next(iter(bundled.stream(source, force=True, then=writer))).dicom
-    assert len(set(paths)) == len(paths) == 9
+    assert len(set(paths)) == len(paths) == 12
 
 
 @pytest.mark.parametrize("sop_class", ["1.2.826.0.1.3680043.8.498.1", "1.2.840.10008.5.1.4.1.1.5"])
 def test_an_unknown_class_keeps_its_prediction_and_the_rest_go_on(bundled, tmp_path, sop_class):
     sources = [film(SOPClassUID=sop_class), film()]
     first, second = bundled.stream(sources, then=pneumokit.DicomWriter(bundled, tmp_path))
-    assert (first.status, len(second.dicom)) == ("assessed", 2)
+    assert (first.status, len(second.dicom)) == ("assessed", 3)
     assert "SOPClassUID" in first.dicom_error
 
 
 def test_the_files_and_their_folder_are_private(bundled, tmp_path):
     prediction, _, _ = written(bundled, film(), tmp_path / "out")
     modes = [Path(path).stat().st_mode & 0o777 for path in (tmp_path / "out", *prediction.dicom)]
-    assert modes == [0o700, 0o600, 0o600]
+    assert modes == [0o700, 0o600, 0o600, 0o600]
+
+
+@pytest.mark.parametrize(
+    ("tag", "stored"),
+    [
+        ("LF", lambda pixels: pixels),
+        ("RF", np.fliplr),
+        ("LH", np.flipud),
+        ("FR", np.rot90),
+        ("HL", lambda pixels: np.rot90(pixels, 3)),
+        ("FL", np.transpose),
+        ("HR", lambda pixels: np.rot90(pixels, 2).T),
+    ],
+)
+def test_the_segmentation_lies_on_the_stored_pixels(bundled, tmp_path, tag, stored):
+    source = film(stored(chest()), PatientOrientation=list(tag))
+    prediction, _, _ = written(bundled, source, tmp_path)
+    outlines = highdicom.seg.segread(prediction.dicom[2])
+    names = [one.SegmentLabel for one in outlines.SegmentSequence]
+    assert names == ["Right lung", "Left lung", "Opacity"]
+    planes = outlines.get_pixels_by_source_instance([source.SOPInstanceUID])[0]
+    labels = stored(bundled.predict(film()).outline.label_map())
+    for plane, values in zip(np.moveaxis(planes, -1, 0), ((1, 3), (2, 4), (3, 4)), strict=True):
+        assert np.array_equal(plane, np.isin(labels, values))
+
+
+def test_the_report_has_each_extent_under_its_side_and_zone(bundled, tmp_path):
+    prediction, text, _ = written(bundled, film(), tmp_path)
+    pattern = r'"Extent"\)="([\d.]+)".*\n.*SCT,"([\w ]+)"\)>\n.*SCT,"(\w+)"\)>'
+    found = {(site, side): float(value) / 100 for value, site, side in re.findall(pattern, text)}
+    expected = {("Lung", "Bilateral"): prediction.extent}
+    for side, lung in prediction.lungs.items():
+        expected["Lung", side.title()] = lung["extent"]
+        for zone, share in lung["zones"].items():
+            expected[f"{zone.title()} zone of lung", side.title()] = share
+    assert found == pytest.approx(expected)
+    assert prediction.impression in text
+
+
+def test_a_child_gets_lungs_and_neither_opacity_nor_extent(bundled, tmp_path):
+    _, text, (_, _, outlines) = written(bundled, film(PatientAge="012Y"), tmp_path)
+    assert [one.SegmentLabel for one in outlines.SegmentSequence] == ["Right lung", "Left lung"]
+    assert "260858005" not in text
+    assert "the patient is a child" in text

@@ -81,10 +81,11 @@ def test_every_acknowledged_film_gets_one_result_through_a_kill_and_an_outage(tm
     assert Counter((s["MainDicomTags"]["Modality"], len(s["Instances"])) for s in series) == {
         ("SR", 1): 500,
         ("OT", 1): 500,
+        ("SEG", 1): 500,
     }
     sent = {pydicom.dcmread(path).StudyInstanceUID for path in paths}
     assert {
-        s["MainDicomTags"]["StudyInstanceUID"] for s in studies if len(s["Series"]) == 2
+        s["MainDicomTags"]["StudyInstanceUID"] for s in studies if len(s["Series"]) == 3
     } == sent
     assert status_of(Spool(folder))["results"] == {"assessed": 500}
     for path in (*tmp_path.glob("?.log"), *(p for p in folder.rglob("*") if p.is_file())):
@@ -93,7 +94,7 @@ def test_every_acknowledged_film_gets_one_result_through_a_kill_and_an_outage(tm
 
 @needs("Orthanc")
 @pytest.mark.parametrize("everything", [False, True], ids=["as documented", "results too"])
-def test_orthanc_routes_a_film_here_and_gets_two_objects_back(bundled, tmp_path, everything):
+def test_orthanc_routes_a_film_here_and_gets_three_objects_back(bundled, tmp_path, everything):
     page = (Path(__file__).parents[2] / "docs/pacs.md").read_text()
     script = re.search(r"```lua\n(.*?)```", page, re.DOTALL)[1]
     (tmp_path / "route.lua").write_text(
@@ -108,10 +109,10 @@ def test_orthanc_routes_a_film_here_and_gets_two_objects_back(bundled, tmp_path,
         with running_node(bundled, settings, results.append):
             film().save_as(content := BytesIO(), enforce_file_format=True)
             pacs.api.post("/instances", content=content.getvalue())
-            until(lambda: pacs.count() == 3)
-            until(lambda: routed(pacs) == (3 if everything else 1))
+            until(lambda: pacs.count() == 4)
+            until(lambda: routed(pacs) == (4 if everything else 1))
             until(lambda: is_drained(settings.folder))
-        assert (pacs.count(), len(results)) == (3, 1)
+        assert (pacs.count(), len(results)) == (4, 1)
 
 
 def test_silent_mode_logs_by_study_and_keeps_no_image(bundled, tmp_path):
@@ -168,6 +169,19 @@ def test_a_result_that_the_pacs_refuses_is_kept_and_holds_up_no_other(bundled, t
     ):
         until(lambda: is_drained(tmp_path))
     assert [one.Modality for one in stored] == ["SR", "SR"]
+
+
+def test_a_pacs_that_takes_no_segmentations_gets_the_rest_and_the_node_stays_well(
+    bundled, tmp_path
+):
+    with (
+        peer() as (pacs, stored),
+        running_node(bundled, Settings(tmp_path, port=0, destination=pacs)) as port,
+    ):
+        store(port, film())
+        until(lambda: len(stored) == 2 and is_drained(tmp_path))
+        assert status_of(Spool(tmp_path))["healthy"]
+    assert sorted(one.Modality for one in stored) == ["OT", "SR"]
 
 
 @pytest.mark.parametrize(

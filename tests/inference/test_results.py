@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from making import chest, dicom, run, save, save_dicom
 
@@ -85,6 +85,7 @@ def percentages(text):
     return [float(n) + nudges[sign] for sign, n in re.findall(r"([<>]?)([\d.]+)%", text)]
 
 
+@example(0.8125, 0, 1)
 @given(st.floats(1e-4, 1 - 1e-4), st.sampled_from([-1, 0, 1]), st.floats(1, 8))
 def test_printed_digits_agree_with_the_call(threshold, side, exponent):
     probability = float(np.clip(threshold + side * 10**-exponent, 0, 1))

@@ -87,7 +87,9 @@ def evaluate(
     )
     outlined = [case for case in collection.unlabelled if case.has_outline_reference]
     if not collection.cases:
-        split, chosen = select_split(Collection(outlined, []), [split] if split else ["test", "all"])
+        split, chosen = select_split(
+            Collection(outlined, []), [split] if split else ["test", "all"]
+        )
         return evaluate_outlines(folder, score_cases(chosen.cases, models, force=force), split)
     split, chosen = select_split(collection, [split] if split else ["test", "all"])
     cases = match_classes(chosen.cases, first.classes)

@@ -57,6 +57,6 @@ def _drawn(case: Case, model: Model) -> Mistake:
         draw_contours(picture, prediction.outline, font(14))
     for box in case.boxes:
         x, y, width, height = (length * picture.width / scan.width for length in box)
-        ImageDraw.Draw(picture).rectangle((x, y, x + width, y + height), outline="#5dff7a")
+        ImageDraw.Draw(picture).rectangle((x, y, x + width, y + height), outline="#ff6eeb")
     picture.save(jpeg := BytesIO(), "JPEG", quality=85)
     return Mistake(str(case.path), case.label, prediction.headline(), jpeg.getvalue())

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 from pneumokit.inference.extent import zone_edges
 from pneumokit.inference.outline import OPAQUE, Outline
 
-LUNG_COLOUR, OPACITY_COLOUR = (80, 205, 255), (255, 110, 235)
+LUNG_COLOUR, OPACITY_COLOUR = (80, 205, 255), (110, 255, 70)
 _DASH = 4
 
 

@@ -166,4 +166,4 @@ def percent(probability: float, decimals: int = 0) -> str:
 def decimals_to_tell(probability: float, threshold: float) -> int:
     """The fewest at which `percent` shows which side of the threshold a probability is on."""
     apart = (n for n in range(15) if percent(probability, n) != percent(threshold, n))
-    return next(apart, 0)
+    return next(apart, 1)  # Equal ones are shown as finely as a table shows its threshold.
