@@ -31,9 +31,8 @@ def written(model, source, folder):
 
 def test_a_real_film_gets_a_report_and_a_picture_in_its_own_study(bundled, tmp_path):
     source = pydicom.dcmread(SAMPLES / "RG1_UNCR.dcm")
-    prediction, text, (report, capture, outlines) = written(
-        bundled, SAMPLES / "RG1_UNCR.dcm", tmp_path
-    )
+    prediction, text, objects = written(bundled, SAMPLES / "RG1_UNCR.dcm", tmp_path)
+    report, capture, outlines = objects
     state = "Present" if prediction.label == "pneumonia" else "Absent"
     for words in ("TID 1500", "233604007", state, bundled.file.sha256, "research only"):
         assert words in text

@@ -171,9 +171,7 @@ def test_a_result_that_the_pacs_refuses_is_kept_and_holds_up_no_other(bundled, t
     assert [one.Modality for one in stored] == ["SR", "SR"]
 
 
-def test_a_pacs_that_takes_no_segmentations_gets_the_rest_and_the_node_stays_well(
-    bundled, tmp_path
-):
+def test_a_pacs_that_takes_no_segmentations_gets_the_rest_from_a_healthy_node(bundled, tmp_path):
     with (
         peer() as (pacs, stored),
         running_node(bundled, Settings(tmp_path, port=0, destination=pacs)) as port,

@@ -86,12 +86,11 @@ def evaluate(
         data, label_map=label_map, columns=columns, positive=positive, needs_labels=False
     )
     outlined = [case for case in collection.unlabelled if case.has_outline_reference]
+    wanted = [split] if split else ["test", "all"]
     if not collection.cases:
-        split, chosen = select_split(
-            Collection(outlined, []), [split] if split else ["test", "all"]
-        )
+        split, chosen = select_split(Collection(outlined, []), wanted)
         return evaluate_outlines(folder, score_cases(chosen.cases, models, force=force), split)
-    split, chosen = select_split(collection, [split] if split else ["test", "all"])
+    split, chosen = select_split(collection, wanted)
     cases = match_classes(chosen.cases, first.classes)
     chosen_divisions(cases, by)  # A mistyped column should not wait for the films.
     make_private_folder(folder)
@@ -103,6 +102,8 @@ def evaluate(
     for name, one in models.items():
         used = load_used_films(one.file.path, one.card.run_id)
         issues = overlap_issues(scored.films, used, name) + caveat_issues(one.card.caveats) + issues
+        if scored.unlabelled and used:
+            issues = overlap_issues(scored.unlabelled.films, used, name) + issues
     skipped = chosen.skipped + scored.films.unreadable
     for line in skipped_lines(skipped):
         log.info(line)

@@ -167,8 +167,15 @@ def _only(log_odds: Grid, kept: Mask) -> Grid:
 
 
 def _above_zero(log_odds: Grid, width: int, height: int) -> Mask:
-    if log_odds.max() <= 0:
-        return np.zeros((height, width), bool)
-    # In 8 bits, which Pillow enlarges several times faster.
+    """Enlarged in 8 bits, and only round the shape, which is several times faster."""
     levels = Image.fromarray((log_odds * 16 + 128).clip(0, 255).astype(np.uint8))
-    return np.asarray(levels.resize((width, height), Image.Resampling.BILINEAR)) >= 128
+    mask = np.zeros((height, width), bool)
+    if cells := Image.fromarray(log_odds > 0).getbbox():
+        scale = np.array([width / levels.width, height / levels.height] * 2)
+        edges = np.ceil(np.add(cells, (-1, -1, 1, 1)) * scale).clip(0, (width, height) * 2)
+        left, top, right, bottom = edges.astype(int).tolist()
+        if right > left and bottom > top:
+            box = tuple(np.minimum(edges / scale, levels.size * 2).tolist())
+            part = levels.resize((right - left, bottom - top), Image.Resampling.BILINEAR, box)
+            mask[top:bottom, left:right] = np.asarray(part) >= 128
+    return mask
