@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pneumokit
 from pneumokit.datasets.reading.loading import load_cases
-from pneumokit.imaging.preprocessing import Preprocessing
+from pneumokit.imaging.preprocessing.pipeline import Preprocessing
 from pneumokit.imaging.reader import IMAGE_SUFFIXES, read_scan
 from pneumokit.inference.gate import FRONTAL, SURE_ENOUGH, appearance
 from pneumokit.inference.model_file import BUNDLED, ModelFile, open_model_file

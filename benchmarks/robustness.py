@@ -16,7 +16,7 @@ import pneumokit
 from pneumokit.datasets.duplicates import copy_groups
 from pneumokit.datasets.likeness import FINGERPRINT_SIZE
 from pneumokit.datasets.reading.loading import load_cases
-from pneumokit.imaging.preprocessing import Preprocessing
+from pneumokit.imaging.preprocessing.pipeline import Preprocessing
 from pneumokit.imaging.reader import read_scan
 
 random = np.random.default_rng(0)

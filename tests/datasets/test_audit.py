@@ -10,7 +10,7 @@ import pneumokit
 from pneumokit.datasets.checks.shift import discrepancy
 from pneumokit.datasets.duplicates import copy_groups
 from pneumokit.datasets.likeness import FINGERPRINT_SIZE
-from pneumokit.imaging.preprocessing import Preprocessing
+from pneumokit.imaging.preprocessing.pipeline import Preprocessing
 from pneumokit.imaging.reader import read_scan
 
 

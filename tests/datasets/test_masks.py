@@ -5,7 +5,7 @@ from making import save, texture, write_table
 from pneumokit.datasets.masks import placed_mask, read_mask
 from pneumokit.datasets.reading.loading import load_cases
 from pneumokit.errors import UsageError
-from pneumokit.imaging.preprocessing import Placement
+from pneumokit.imaging.preprocessing.pipeline import Placement
 
 SQUARE = np.pad(np.ones((32, 32), "u1"), ((16, 48), (48, 16)))
 

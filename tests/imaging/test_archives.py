@@ -18,8 +18,8 @@ from making import chest, ct_slices, dicom, phantom, run
 from pneumokit.clinic.web.uploads import Upload, items_of
 from pneumokit.errors import UnreadableError
 from pneumokit.imaging import limits
-from pneumokit.imaging.grouping import walk_archive
 from pneumokit.imaging.reader import read_scan
+from pneumokit.imaging.sources.grouping import walk_archive
 
 
 def encoded(dataset):

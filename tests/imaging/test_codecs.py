@@ -13,8 +13,8 @@ from pydicom.encaps import encapsulate
 from pydicom.pixels.utils import _get_jpg_parameters
 
 from pneumokit.errors import UnreadableError
-from pneumokit.imaging.ct_pictures import is_unwindowed
-from pneumokit.imaging.dicom import read_dicom
+from pneumokit.imaging.dicom.dataset import read_dicom
+from pneumokit.imaging.pictures.ct_pictures import is_unwindowed
 from pneumokit.imaging.reader import read_scan
 from pneumokit.imaging.scan import LUNG_WINDOW, stretch
 

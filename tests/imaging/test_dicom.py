@@ -12,9 +12,9 @@ from making import SAMPLES, chest, dicom, save_dicom, unit
 from pydicom import Dataset
 
 from pneumokit.errors import NotAnImageError, UnreadableError
-from pneumokit.imaging.dicom import read_dicom
-from pneumokit.imaging.folders import walk
+from pneumokit.imaging.dicom.dataset import read_dicom
 from pneumokit.imaging.reader import read_scan
+from pneumokit.imaging.sources.folders import walk
 
 RAMP = np.arange(4096, dtype="u2").reshape(64, 64)
 
@@ -120,7 +120,9 @@ def test_a_narrow_window_that_clips_only_the_air_and_a_wide_border_is_honoured()
 
 
 def test_too_little_memory_for_a_table_is_not_taken_for_a_malformed_one(monkeypatch):
-    monkeypatch.setattr("pneumokit.imaging.greyscale.apply_voi", Mock(side_effect=MemoryError))
+    monkeypatch.setattr(
+        "pneumokit.imaging.dicom.greyscale.apply_voi", Mock(side_effect=MemoryError)
+    )
     with pytest.raises(MemoryError):
         read_dicom(dicom(RAMP, VOILUTSequence=table(range(4096))), None)
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from making import chest, ct_slices, dicom, phantom
 
+from pneumokit.imaging.dicom.series import group_series
 from pneumokit.imaging.reader import read_scan
-from pneumokit.imaging.series import group_series
 
 MARK = 2345  # Hounsfield units, far above any display window.
 

@@ -13,8 +13,8 @@ from pydicom import Dataset, uid
 
 from pneumokit.clinic.web.uploads import Upload, items_of
 from pneumokit.errors import UnfitError, UnreadableError
+from pneumokit.imaging.dicom.series import group_series
 from pneumokit.imaging.reader import read_scan
-from pneumokit.imaging.series import group_series
 
 VOLUME = phantom(slices=8, size=48)
 STUDY = {"StudyInstanceUID": "1.2.3", "PatientID": "P1"}

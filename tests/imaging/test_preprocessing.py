@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from making import chest, phantom
 from PIL import Image, ImageDraw
 
-from pneumokit.imaging.preprocessing import Preprocessing
+from pneumokit.imaging.preprocessing.pipeline import Preprocessing
 from pneumokit.imaging.reader import read_scan
 
 sides = st.tuples(st.integers(0, 300), st.integers(0, 300))

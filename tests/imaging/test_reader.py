@@ -19,9 +19,9 @@ from pydicom.encaps import encapsulate
 
 from pneumokit.errors import NotAnImageError, UnreadableError
 from pneumokit.imaging import limits, reader
-from pneumokit.imaging.arrays import read_array
-from pneumokit.imaging.files import Entry
+from pneumokit.imaging.pictures.arrays import read_array
 from pneumokit.imaging.reader import read_scan
+from pneumokit.imaging.sources.files import Entry
 
 
 def picture(image, kind, **options):

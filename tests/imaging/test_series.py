@@ -14,10 +14,10 @@ from pydicom import Dataset, uid
 import pneumokit
 from pneumokit.errors import UnfitError, UnreadableError
 from pneumokit.imaging import limits
-from pneumokit.imaging.grouping import series_in
-from pneumokit.imaging.headers import header_of
+from pneumokit.imaging.dicom.headers import header_of
+from pneumokit.imaging.dicom.series import group_series
 from pneumokit.imaging.reader import read_scan
-from pneumokit.imaging.series import group_series
+from pneumokit.imaging.sources.grouping import series_in
 
 VOLUME = phantom(slices=6, size=64)
 SHOWN = np.rint((VOLUME.clip(-1350, 150) + 1350) * (255 / 1500))

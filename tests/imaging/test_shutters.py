@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from making import chest, dicom, unit
 
-from pneumokit.imaging.preprocessing import Preprocessing
+from pneumokit.imaging.preprocessing.pipeline import Preprocessing
 from pneumokit.imaging.reader import read_scan
 
 ROWS, COLUMNS = np.indices((100, 140)) + 1

@@ -15,10 +15,10 @@ from making import chest, ct_slices, phantom
 from scipy.ndimage import zoom
 
 from pneumokit.errors import UnfitError, UnreadableError
-from pneumokit.imaging.grouping import series_in
-from pneumokit.imaging.nifti import as_nifti
+from pneumokit.imaging.ct.nifti import as_nifti
+from pneumokit.imaging.dicom.series import group_series
 from pneumokit.imaging.reader import read_scan
-from pneumokit.imaging.series import group_series
+from pneumokit.imaging.sources.grouping import series_in
 
 VOLUME = phantom(slices=6, size=64)
 VOLUME[:, 43:50, 29:36] = 500  # The spine.

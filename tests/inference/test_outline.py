@@ -9,7 +9,7 @@ from outline_making import lungs_of
 from scipy import ndimage
 
 from pneumokit.imaging.ages import header_age, years
-from pneumokit.imaging.preprocessing import Placement
+from pneumokit.imaging.preprocessing.pipeline import Placement
 from pneumokit.inference.extent import impression, measure
 from pneumokit.inference.outline import Outline, components
 

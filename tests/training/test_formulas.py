@@ -6,7 +6,7 @@ import pytest
 import torch
 from making import chest
 
-from pneumokit.imaging.clahe import clahe
+from pneumokit.imaging.preprocessing.clahe import clahe
 from pneumokit.inference.outputs.classification import class_loss
 from pneumokit.training.fitting.objective import class_weights
 from pneumokit.training.fitting.schedule import is_over, learning_rate

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from pneumokit.imaging.ages import ADULT_FROM, years
-from pneumokit.imaging.preprocessing import Box
+from pneumokit.imaging.preprocessing.pipeline import Box
 from pneumokit.imaging.scan import CT, XRAY
 
 Fault = Literal["unreadable", "label_conflict", "duplicate"]

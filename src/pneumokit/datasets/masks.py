@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pneumokit.errors import UnreadableError, UsageError
-from pneumokit.imaging.preprocessing import Box, Placement
+from pneumokit.imaging.preprocessing.pipeline import Box, Placement
 from pneumokit.imaging.reader import read_picture_file
 
 _ASPECT_TOLERANCE = 0.02

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from pneumokit.datasets.cases import MASKS, Case
-from pneumokit.imaging.folders import is_litter, walk
+from pneumokit.imaging.sources.folders import is_litter, walk
 from pneumokit.parallel import in_order
 from pneumokit.progress import track
 from pneumokit.writing import TableWriter

@@ -8,7 +8,7 @@ from pneumokit.datasets.likeness import FINGERPRINT_SIZE, Fingerprints, empty_fi
 from pneumokit.datasets.patients import identify
 from pneumokit.errors import NotAnImageError, UnreadableError, UsageError
 from pneumokit.imaging.ages import ADULT_FROM, years
-from pneumokit.imaging.preprocessing import Preprocessed, Preprocessing, grey_range
+from pneumokit.imaging.preprocessing.pipeline import Preprocessed, Preprocessing, grey_range
 from pneumokit.imaging.reader import read_scan
 from pneumokit.imaging.scan import ScalarImage, Scan, Volume
 from pneumokit.parallel import in_order

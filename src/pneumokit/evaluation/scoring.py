@@ -13,7 +13,7 @@ from pneumokit.datasets.duplicates import Indexes, copy_groups
 from pneumokit.datasets.splits import patient_groups
 from pneumokit.datasets.survey import Survey, survey
 from pneumokit.evaluation.metrics import Scores
-from pneumokit.imaging.preprocessing import Preprocessed
+from pneumokit.imaging.preprocessing.pipeline import Preprocessed
 from pneumokit.imaging.scan import Scan
 from pneumokit.inference.model import Model
 from pneumokit.inference.outputs.table import KINDS

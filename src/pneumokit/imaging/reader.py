@@ -11,20 +11,28 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pneumokit.errors import NotAnImageError, UnfitError, UnreadableError, UsageError, unreadable
-from pneumokit.imaging.arrays import read_array
-from pneumokit.imaging.files import Entry, File, as_file, first_bytes, opened, path_of, size_of
-from pneumokit.imaging.folders import is_folder, is_litter, walk
-from pneumokit.imaging.grouping import series_among, walk_archive
 from pneumokit.imaging.limits import check_bytes
-from pneumokit.imaging.other_formats import why_not_read
-from pneumokit.imaging.pictures import read_pillow_image
+from pneumokit.imaging.pictures.arrays import read_array
+from pneumokit.imaging.pictures.decoding import read_pillow_image
 from pneumokit.imaging.scan import Scan
-from pneumokit.imaging.sniffing import FORMATS, is_dicom_dataset, is_series, is_zip
+from pneumokit.imaging.sources.files import (
+    Entry,
+    File,
+    as_file,
+    first_bytes,
+    opened,
+    path_of,
+    size_of,
+)
+from pneumokit.imaging.sources.folders import is_folder, is_litter, walk
+from pneumokit.imaging.sources.grouping import series_among, walk_archive
+from pneumokit.imaging.sources.other_formats import why_not_read
+from pneumokit.imaging.sources.sniffing import FORMATS, is_dicom_dataset, is_series, is_zip
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-    from pneumokit.imaging.series import Series
+    from pneumokit.imaging.dicom.series import Series
 
 Source: TypeAlias = Union[
     str, os.PathLike[str], bytes, NDArray[Any], Image.Image, "Dataset", "Series", Entry
@@ -85,7 +93,7 @@ def _read(source: Source, detail: int | None) -> Scan:
     if is_series(source):
         return source.read()
     if is_dicom_dataset(source):
-        from pneumokit.imaging.series import read_film_or_slices
+        from pneumokit.imaging.dicom.series import read_film_or_slices
 
         return read_film_or_slices(source, detail)
     raise UsageError(

@@ -5,8 +5,8 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from pneumokit.errors import NO_MEMORY, NotAnImageError, PneumokitError, is_out_of_memory
-from pneumokit.imaging.grouping import Found, count_files, found_in, group_sources
 from pneumokit.imaging.reader import Source, name_of
+from pneumokit.imaging.sources.grouping import Found, count_files, found_in, group_sources
 from pneumokit.inference.prediction import Prediction
 from pneumokit.parallel import in_order
 from pneumokit.progress import log, printable, track

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pneumokit.errors import UsageError
-from pneumokit.imaging.preprocessing import Preprocessed
+from pneumokit.imaging.preprocessing.pipeline import Preprocessed
 from pneumokit.imaging.scan import Scan
 from pneumokit.inference.outputs.classification import with_call
 from pneumokit.inference.pooling import key_image, slices_that_count

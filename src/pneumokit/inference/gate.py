@@ -7,10 +7,10 @@ from functools import cache
 
 import numpy as np
 
-from pneumokit.imaging.ct_pictures import is_unwindowed
 from pneumokit.imaging.orientation import STANDARD
-from pneumokit.imaging.photographs import is_photograph
-from pneumokit.imaging.preprocessing import Preprocessed, Preprocessing
+from pneumokit.imaging.pictures.ct_pictures import is_unwindowed
+from pneumokit.imaging.pictures.photographs import is_photograph
+from pneumokit.imaging.preprocessing.pipeline import Preprocessed, Preprocessing
 from pneumokit.imaging.scan import CT, XRAY, Scan, Tags, Volume, modality_named
 from pneumokit.inference.model_file import BUNDLED, ModelFile, open_model_file
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from pneumokit.imaging.preprocessing import Box
+from pneumokit.imaging.preprocessing.pipeline import Box
 
 _PEAK_GRID = 64
 

@@ -16,12 +16,12 @@ from pneumokit.errors import (
     UsageError,
     is_out_of_memory,
 )
-from pneumokit.imaging.folders import is_folder
-from pneumokit.imaging.grouping import as_archive, group_sources
-from pneumokit.imaging.preprocessing import Preprocessed, Preprocessing
+from pneumokit.imaging.preprocessing.pipeline import Preprocessed, Preprocessing
 from pneumokit.imaging.reader import Source, name_of, read_scan
 from pneumokit.imaging.scan import Scan, Volume
-from pneumokit.imaging.sniffing import is_dicom_dataset
+from pneumokit.imaging.sources.folders import is_folder
+from pneumokit.imaging.sources.grouping import as_archive, group_sources
+from pneumokit.imaging.sources.sniffing import is_dicom_dataset
 from pneumokit.inference.batch import Batch, SkippedFile
 from pneumokit.inference.fusion import fuse
 from pneumokit.inference.gate import modality_of, modality_refusal, refusal

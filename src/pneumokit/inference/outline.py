@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from pneumokit.imaging.preprocessing import Placement
+from pneumokit.imaging.preprocessing.pipeline import Placement
 
 Grid = NDArray[np.float32]
 Mask = NDArray[np.bool_]

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from pneumokit.imaging.folders import HEATMAP_SUFFIX, MASK_SUFFIX
-from pneumokit.imaging.preprocessing import Box, grey_range
+from pneumokit.imaging.preprocessing.pipeline import Box, grey_range
 from pneumokit.imaging.scan import CT, LUNG_WINDOW, ScalarImage, Scan, stretch
+from pneumokit.imaging.sources.folders import HEATMAP_SUFFIX, MASK_SUFFIX
 from pneumokit.inference.contours import LUNG_COLOUR, OPACITY_COLOUR, draw_contours
 from pneumokit.inference.pooling import key_image
 from pneumokit.inference.prediction import SLICES_SHOWN, Prediction, notice

@@ -8,7 +8,7 @@ from pydicom import Dataset
 
 from pneumokit.clinic.dicom.result import VERSION, Result
 from pneumokit.imaging.scan import MAKER
-from pneumokit.imaging.sniffing import is_series
+from pneumokit.imaging.sources.sniffing import is_series
 from pneumokit.inference.overlay import draw_result
 from pneumokit.inference.prediction import notice
 

@@ -18,7 +18,7 @@ from pneumokit.clinic.dicom.source_reference import (
 )
 from pneumokit.imaging.reader import Source
 from pneumokit.imaging.scan import Scan
-from pneumokit.imaging.sniffing import is_series
+from pneumokit.imaging.sources.sniffing import is_series
 from pneumokit.inference.model import Model
 from pneumokit.inference.prediction import SLICES_SHOWN, Prediction
 

@@ -15,8 +15,8 @@ from pneumokit.clinic.dicom.result import VERSION, Result
 from pneumokit.clinic.dicom.segmentation import segmentation
 from pneumokit.clinic.dicom.source_reference import FaultyTagError, derived_uid
 from pneumokit.errors import UsageError
-from pneumokit.imaging.dicom import tags_of
-from pneumokit.imaging.headers import header_of
+from pneumokit.imaging.dicom.dataset import tags_of
+from pneumokit.imaging.dicom.headers import header_of
 from pneumokit.imaging.reader import Source
 from pneumokit.imaging.scan import MAKER, Scan
 from pneumokit.inference.gate import is_something_else

@@ -12,7 +12,7 @@ from pydicom.valuerep import validate_value
 
 from pneumokit.errors import PneumokitError
 from pneumokit.imaging.reader import Source
-from pneumokit.imaging.sniffing import is_series
+from pneumokit.imaging.sources.sniffing import is_series
 
 # A PACS files an object by these, so a faulty one is never blanked.
 _IDENTITY = ("PatientID", "PatientName")

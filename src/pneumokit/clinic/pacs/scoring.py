@@ -19,10 +19,10 @@ from pneumokit.clinic.pacs.ledger import Entry, Ledger, Revision
 from pneumokit.clinic.pacs.spool import Spool, image_of, is_slice, job_of
 from pneumokit.clinic.pacs.storage_scu import StorageScu
 from pneumokit.clinic.storage import private_folder, write_durably
-from pneumokit.imaging.headers import header_of
+from pneumokit.imaging.dicom.headers import header_of
+from pneumokit.imaging.dicom.series import Series, group_series
 from pneumokit.imaging.reader import Source
 from pneumokit.imaging.scan import Scan
-from pneumokit.imaging.series import Series, group_series
 from pneumokit.inference.model import Model
 from pneumokit.inference.prediction import Prediction
 from pneumokit.progress import log

@@ -20,8 +20,8 @@ from pydicom import Dataset
 from pneumokit.clinic.dicom.source_reference import text_of
 from pneumokit.clinic.storage import private_folder, write_durably
 from pneumokit.errors import UsageError
-from pneumokit.imaging.headers import header_of
-from pneumokit.imaging.series import is_ct_image
+from pneumokit.imaging.dicom.headers import header_of
+from pneumokit.imaging.dicom.series import is_ct_image
 from pneumokit.writing import make_private_folder, private_opener
 
 RESERVE = 2**28  # Bytes left free, so that what was accepted can still get its results.

@@ -26,7 +26,7 @@ from pneumokit.clinic.pacs.sockets import (
 )
 from pneumokit.clinic.pacs.spool import Spool, spool_name
 from pneumokit.errors import UsageError
-from pneumokit.imaging.headers import header_of
+from pneumokit.imaging.dicom.headers import header_of
 from pneumokit.imaging.limits import MAX_FILE_BYTES
 from pneumokit.imaging.scan import MAKER
 from pneumokit.progress import log

@@ -24,7 +24,7 @@ from pneumokit.clinic.web.uploads import Item, items_of
 from pneumokit.imaging.limits import MAX_FRAMES
 from pneumokit.imaging.reader import read_scan
 from pneumokit.imaging.scan import Volume
-from pneumokit.imaging.sniffing import is_series
+from pneumokit.imaging.sources.sniffing import is_series
 from pneumokit.inference.model import Model
 from pneumokit.inference.prediction import notice
 from pneumokit.parallel import usable_cores

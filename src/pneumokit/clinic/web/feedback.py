@@ -19,7 +19,7 @@ import numpy as np
 from PIL import Image
 
 from pneumokit.clinic.storage import UnwritableError, open_database, wipe_journal
-from pneumokit.imaging.nifti import as_nifti
+from pneumokit.imaging.ct.nifti import as_nifti
 from pneumokit.imaging.scan import Scan, Volume
 from pneumokit.inference.prediction import Prediction
 from pneumokit.writing import as_text_cell

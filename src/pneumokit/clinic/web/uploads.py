@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pneumokit.errors import NotAnImageError, UnreadableError
-from pneumokit.imaging.files import Entry
-from pneumokit.imaging.folders import is_litter
-from pneumokit.imaging.grouping import as_archive, group_places, walk_archive
 from pneumokit.imaging.reader import Source, name_of, read_scan
 from pneumokit.imaging.scan import Scan
+from pneumokit.imaging.sources.files import Entry
+from pneumokit.imaging.sources.folders import is_litter
+from pneumokit.imaging.sources.grouping import as_archive, group_places, walk_archive
 from pneumokit.inference.model import Model
 from pneumokit.inference.prediction import Prediction
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from pneumokit.datasets.cases import Case, Collection, Skipped, split_named
 from pneumokit.datasets.patients import patient_in_name
 from pneumokit.errors import NotAnImageError, UnreadableError
-from pneumokit.imaging.folders import is_litter, walk
-from pneumokit.imaging.grouping import series_in
 from pneumokit.imaging.reader import IMAGE_SUFFIXES, read_scan
-from pneumokit.imaging.sniffing import may_be_ct
+from pneumokit.imaging.sources.folders import is_litter, walk
+from pneumokit.imaging.sources.grouping import series_in
+from pneumokit.imaging.sources.sniffing import may_be_ct
 
 _PLAIN_FOLDERS = ("images", "image", "imgs")
 _FEWEST_PATIENT_FOLDERS = 5  # Fewer folders inside a class are more likely its subtypes.

@@ -10,8 +10,8 @@ from pathlib import Path, PureWindowsPath
 
 from pneumokit.datasets.cases import split_named
 from pneumokit.errors import UnreadableError
-from pneumokit.imaging.folders import is_litter, walk
 from pneumokit.imaging.reader import IMAGE_SUFFIXES
+from pneumokit.imaging.sources.folders import is_litter, walk
 
 Parts = tuple[str, ...]
 # As our own tables spell out control characters. On Windows, `\t` begins a folder's name instead.

@@ -18,8 +18,8 @@ from pneumokit.datasets.reading.sheets import TABLE_SUFFIXES
 from pneumokit.datasets.reading.tables import read_table
 from pneumokit.datasets.summary import label_lines, skipped_lines
 from pneumokit.errors import UsageError
-from pneumokit.imaging.folders import is_litter
 from pneumokit.imaging.reader import IMAGE_SUFFIXES
+from pneumokit.imaging.sources.folders import is_litter
 from pneumokit.progress import log
 
 AnyPath: TypeAlias = str | os.PathLike[str]

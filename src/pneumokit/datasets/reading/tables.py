@@ -16,7 +16,7 @@ from pneumokit.datasets.reading.film_finder import FilmFinder
 from pneumokit.datasets.reading.repeats import each_file_once
 from pneumokit.datasets.reading.sheets import Rows, column_key, read_sheet
 from pneumokit.errors import PneumokitError, UnreadableError, UsageError
-from pneumokit.imaging.preprocessing import Box
+from pneumokit.imaging.preprocessing.pipeline import Box
 from pneumokit.imaging.scan import modality_named
 
 _BLANK = re.compile(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pneumokit.datasets.cases import Case
-from pneumokit.imaging.preprocessing import Placement
+from pneumokit.imaging.preprocessing.pipeline import Placement
 from pneumokit.imaging.scan import Tags
 from pneumokit.inference.card import Card, Output
 

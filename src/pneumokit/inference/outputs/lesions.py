@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pneumokit.datasets.cases import Case
 from pneumokit.datasets.labels import has_negative_class
 from pneumokit.datasets.masks import box_mask, in_a_box, placed_mask
-from pneumokit.imaging.preprocessing import Placement
+from pneumokit.imaging.preprocessing.pipeline import Placement
 from pneumokit.inference.card import Output
 from pneumokit.inference.heatmap import HeatMap
 from pneumokit.inference.outputs.kind import Decoding, OutputKind

@@ -12,7 +12,7 @@ from pneumokit.datasets.cases import EXTENT, MASKS, Case
 from pneumokit.datasets.labels import has_negative_class
 from pneumokit.datasets.masks import box_mask, placed_mask, read_mask
 from pneumokit.datasets.subgroups import number
-from pneumokit.imaging.preprocessing import Placement
+from pneumokit.imaging.preprocessing.pipeline import Placement
 from pneumokit.imaging.scan import XRAY
 from pneumokit.inference.card import Output
 from pneumokit.inference.extent import SIDES, ZONES, impression, measure

@@ -11,11 +11,11 @@ from scipy.special import softmax
 from pneumokit.datasets.labels import label_key
 from pneumokit.datasets.reading.loading import AnyPath, Data, as_paths
 from pneumokit.errors import UsageError, needs_extra, suggestion
-from pneumokit.imaging.folders import HEATMAP_SUFFIX
-from pneumokit.imaging.grouping import series_in
 from pneumokit.imaging.reader import Source, read_scan
 from pneumokit.imaging.scan import ScalarImage, Scan
-from pneumokit.imaging.sniffing import may_be_ct
+from pneumokit.imaging.sources.folders import HEATMAP_SUFFIX
+from pneumokit.imaging.sources.grouping import series_in
+from pneumokit.imaging.sources.sniffing import may_be_ct
 from pneumokit.inference.model import load_model
 from pneumokit.inference.overlay import picture_path, write_png
 from pneumokit.inference.pooling import key_image

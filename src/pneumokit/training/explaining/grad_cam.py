@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch.nn import functional
 
-from pneumokit.imaging.preprocessing import Box
+from pneumokit.imaging.preprocessing.pipeline import Box
 from pneumokit.training.networks.network import Network
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pneumokit.datasets.cases import Case
 from pneumokit.datasets.survey import Survey, survey
-from pneumokit.imaging.preprocessing import Placement, Preprocessed, Preprocessing
+from pneumokit.imaging.preprocessing.pipeline import Placement, Preprocessed, Preprocessing
 from pneumokit.imaging.scan import CT, XRAY, Scan
 from pneumokit.inference.gate import modality_of, refusal
 from pneumokit.inference.outputs.table import KINDS

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pneumokit.datasets.cases import Case
 from pneumokit.datasets.checks.issues import Issue
 from pneumokit.datasets.survey import read_case
-from pneumokit.imaging.preprocessing import Preprocessing
+from pneumokit.imaging.preprocessing.pipeline import Preprocessing
 from pneumokit.imaging.scan import CT, XRAY
 from pneumokit.inference.gate import modality_of
 from pneumokit.training.recipe import Recipe

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from pneumokit.datasets.cases import Case
 from pneumokit.errors import UnreadableError
-from pneumokit.imaging.preprocessing import Preprocessing
+from pneumokit.imaging.preprocessing.pipeline import Preprocessing
 from pneumokit.imaging.reader import read_scan
 from pneumokit.parallel import in_order
 from pneumokit.progress import track

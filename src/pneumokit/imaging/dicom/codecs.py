@@ -20,8 +20,8 @@ from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.utils import _get_jpg_parameters, get_j2k_parameters
 
 from pneumokit.errors import UnreadableError
-from pneumokit.imaging import jpeg
-from pneumokit.imaging.arrays import shrink_factor
+from pneumokit.imaging.pictures import jpeg
+from pneumokit.imaging.pictures.arrays import shrink_factor
 
 _JPEG = uid.JPEGTransferSyntaxes
 # Without the multi-component syntaxes of Part 2.

@@ -14,13 +14,13 @@ from pydicom.pixels.processing import apply_color_lut
 
 from pneumokit.errors import NotAnImageError, UnreadableError
 from pneumokit.imaging.ages import header_age
-from pneumokit.imaging.arrays import grey_in_bands, to_grey, working_bytes
-from pneumokit.imaging.codecs import decoding_bytes, stored_values, with_syntax
-from pneumokit.imaging.files import File, opened
-from pneumokit.imaging.greyscale import behind_shutter, displayed, first_number
+from pneumokit.imaging.dicom.codecs import decoding_bytes, stored_values, with_syntax
+from pneumokit.imaging.dicom.greyscale import behind_shutter, displayed, first_number
 from pneumokit.imaging.limits import check_bytes, check_shape, reserve
 from pneumokit.imaging.orientation import frontal_orientation, standard_order, to_standard
+from pneumokit.imaging.pictures.arrays import grey_in_bands, to_grey, working_bytes
 from pneumokit.imaging.scan import MAKER, Affine, Grey, ScalarImage, Tags
+from pneumokit.imaging.sources.files import File, opened
 
 _PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _PLACEHOLDER_IDS = (b"", b"anon", b"anonymous", b"anonymized", b"anonymised", b"unknown", b"0")

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pneumokit.errors import UnreadableError
+from pneumokit.imaging.ct.voxels import Layout, read_voxels
 from pneumokit.imaging.scan import Scan
-from pneumokit.imaging.voxels import Layout, read_voxels
 
 _LONGEST_HEADER = 2**20
 # pynrrd would inflate a stream whole, whatever size the header gives.

@@ -9,11 +9,11 @@ from nibabel import orientations
 from numpy.typing import NDArray
 
 from pneumokit.errors import UnfitError, UnreadableError
-from pneumokit.imaging.anatomy import Hounsfield, in_hounsfield_units
-from pneumokit.imaging.arrays import read_array
+from pneumokit.imaging.ct.anatomy import Hounsfield, in_hounsfield_units
+from pneumokit.imaging.ct.stack import Stack, read_stack
 from pneumokit.imaging.limits import check_bytes, check_shape, reserve
+from pneumokit.imaging.pictures.arrays import read_array
 from pneumokit.imaging.scan import CT, Scan, Tags
-from pneumokit.imaging.volume import Stack, read_stack
 
 _RAS_TO_LPS = np.diag([-1.0, -1, 1, 1])
 _CHUNK = 2**22

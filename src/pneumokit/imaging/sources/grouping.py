@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pneumokit.errors import UnreadableError
-from pneumokit.imaging.archives import archive_name, members_of
-from pneumokit.imaging.files import File, as_file, opening_of, path_of
-from pneumokit.imaging.folders import is_folder, is_litter, walk
-from pneumokit.imaging.sniffing import is_zip, may_be_ct, opens_like_ct
+from pneumokit.imaging.sources.archives import archive_name, members_of
+from pneumokit.imaging.sources.files import File, as_file, opening_of, path_of
+from pneumokit.imaging.sources.folders import is_folder, is_litter, walk
+from pneumokit.imaging.sources.sniffing import is_zip, may_be_ct, opens_like_ct
 
 if TYPE_CHECKING:
-    from pneumokit.imaging.series import Series
+    from pneumokit.imaging.dicom.series import Series
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def series_among(sources: Iterable[Any]) -> "list[Series]":
     """The CT series among `sources`. One alone in its folder has its name, others a file's."""
     if not (candidates := [one for one in sources if may_be_ct(one)]):
         return []
-    from pneumokit.imaging.series import group_series
+    from pneumokit.imaging.dicom.series import group_series
 
     found = group_series(candidates)
     paths = [list(filter(None, map(path_of, series.members))) for series in found]

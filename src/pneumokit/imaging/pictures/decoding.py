@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from pneumokit.errors import UnreadableError
-from pneumokit.imaging import arrays, jpeg
 from pneumokit.imaging.limits import MAX_PIXELS, check_bytes, check_shape, reserve
 from pneumokit.imaging.orientation import standard_order, to_standard
+from pneumokit.imaging.pictures import arrays, jpeg
 from pneumokit.imaging.scan import Grey, ScalarImage
 
 # Named, because some of Pillow's other plugins run outside programs.

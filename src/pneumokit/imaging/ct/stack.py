@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pneumokit.errors import UnfitError
-from pneumokit.imaging.anatomy import Anatomy, Hounsfield, misorientation
+from pneumokit.imaging.ct.anatomy import Anatomy, Hounsfield, misorientation
 from pneumokit.imaging.limits import check_bytes, reserve
 from pneumokit.imaging.scan import Affine, ScalarImage, Scan, Tags, Volume
 from pneumokit.parallel import in_order

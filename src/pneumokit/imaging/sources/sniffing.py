@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeGuard
 
-from pneumokit.imaging.files import opening_of
+from pneumokit.imaging.sources.files import opening_of
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-    from pneumokit.imaging.series import Series
+    from pneumokit.imaging.dicom.series import Series
 
 _CT_CLASS = b"1.2.840.10008.5.1.4.1.1.2"
 _CT_MODALITY = (b"\x08\0\x60\0CS\x02\0CT", b"\x08\0\x60\0\x02\0\0\0CT")
@@ -63,8 +63,8 @@ def may_be_ct(source: object) -> bool:
 # The first row whose `sniff(first bytes)` is true takes a file. Its `reader(stream, detail)` is
 # imported only then, and returns a scan, or None where the file proves not to be in its format.
 FORMATS: tuple[tuple[Callable[[bytes], object], str], ...] = (
-    (is_dicom, "pneumokit.imaging.series:read_dicom_file"),
-    (is_nifti, "pneumokit.imaging.nifti:read_nifti"),
-    (re.compile(b"NRRD000").match, "pneumokit.imaging.nrrd:read_nrrd"),
-    (_PICTURE.match, "pneumokit.imaging.pictures:read_picture"),
+    (is_dicom, "pneumokit.imaging.dicom.series:read_dicom_file"),
+    (is_nifti, "pneumokit.imaging.ct.nifti:read_nifti"),
+    (re.compile(b"NRRD000").match, "pneumokit.imaging.ct.nrrd:read_nrrd"),
+    (_PICTURE.match, "pneumokit.imaging.pictures.decoding:read_picture"),
 )

@@ -14,11 +14,11 @@ from pydicom import Dataset
 from pydicom.uid import DeflatedExplicitVRLittleEndian
 
 from pneumokit.errors import UnreadableError
-from pneumokit.imaging.dicom import checked_shape, encoded_bytes, pixel_spacing, tags_of
-from pneumokit.imaging.files import File, size_of
-from pneumokit.imaging.greyscale import first_number, holder_of
+from pneumokit.imaging.dicom.dataset import checked_shape, encoded_bytes, pixel_spacing, tags_of
+from pneumokit.imaging.dicom.greyscale import first_number, holder_of
 from pneumokit.imaging.orientation import standard_order
 from pneumokit.imaging.scan import Affine
+from pneumokit.imaging.sources.files import File, size_of
 
 Member = File | Dataset
 

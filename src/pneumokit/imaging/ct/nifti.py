@@ -6,10 +6,10 @@ from typing import IO, Any
 import nibabel
 import numpy as np
 
+from pneumokit.imaging.ct.stack import STEP_MM
+from pneumokit.imaging.ct.voxels import Layout, read_voxels
 from pneumokit.imaging.limits import check_bytes
 from pneumokit.imaging.scan import LUNG_WINDOW, Scan, Volume
-from pneumokit.imaging.volume import STEP_MM
-from pneumokit.imaging.voxels import Layout, read_voxels
 
 _SCORED_SLICES = b"pneumokit: the scored slices"
 

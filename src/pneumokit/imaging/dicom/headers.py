@@ -2,10 +2,10 @@
 
 from pydicom import Dataset
 
-from pneumokit.imaging.dicom import dataset_of
-from pneumokit.imaging.files import as_file, opening_of
+from pneumokit.imaging.dicom.dataset import dataset_of
 from pneumokit.imaging.reader import Source
-from pneumokit.imaging.sniffing import is_dicom, is_dicom_dataset, is_series
+from pneumokit.imaging.sources.files import as_file, opening_of
+from pneumokit.imaging.sources.sniffing import is_dicom, is_dicom_dataset, is_series
 
 
 def header_of(source: Source) -> Dataset | None:

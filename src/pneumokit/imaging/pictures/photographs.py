@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pneumokit.imaging.borders import sampled_lines
-from pneumokit.imaging.preprocessing import grey_range
+from pneumokit.imaging.preprocessing.borders import sampled_lines
+from pneumokit.imaging.preprocessing.pipeline import grey_range
 from pneumokit.imaging.scan import Grey
 
 _EDGE = 0.08  # Of the grey range: the least step from the surround to the film.

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from pneumokit.imaging.margins import Lines, margin_depth
+from pneumokit.imaging.preprocessing.margins import Lines, margin_depth
 from pneumokit.imaging.scan import Grey
 
 Area = tuple[int, int, int, int]

@@ -13,16 +13,16 @@ from numpy.typing import NDArray
 from pydicom import Dataset
 
 from pneumokit.errors import UnfitError, UnreadableError, unreadable
-from pneumokit.imaging.anatomy import Hounsfield
-from pneumokit.imaging.codecs import stored_values
-from pneumokit.imaging.dicom import dataset_of, open_dicom, patient_key, read_dicom, tags_of
-from pneumokit.imaging.files import Entry, path_of, size_of
-from pneumokit.imaging.greyscale import hounsfield
+from pneumokit.imaging.ct.anatomy import Hounsfield
+from pneumokit.imaging.ct.stack import STEP_MM, Stack, read_stack
+from pneumokit.imaging.dicom.codecs import stored_values
+from pneumokit.imaging.dicom.dataset import dataset_of, open_dicom, patient_key, read_dicom, tags_of
+from pneumokit.imaging.dicom.greyscale import hounsfield
+from pneumokit.imaging.dicom.slices import Frame, Member, frames_of
 from pneumokit.imaging.limits import check_shape, reserve
 from pneumokit.imaging.orientation import to_standard
 from pneumokit.imaging.scan import CT, Scan
-from pneumokit.imaging.slices import Frame, Member, frames_of
-from pneumokit.imaging.volume import STEP_MM, Stack, read_stack
+from pneumokit.imaging.sources.files import Entry, path_of, size_of
 
 _SAME_PLACE_MM = 0.01
 _WIDEST_GAP_MM = 10.0

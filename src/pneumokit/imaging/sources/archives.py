@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pneumokit.errors import NotAnImageError, UnreadableError, unreadable
-from pneumokit.imaging.files import Entry, File, size_of
 from pneumokit.imaging.limits import check_bytes
+from pneumokit.imaging.sources.files import Entry, File, size_of
 
 if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from pneumokit.imaging.borders import exposed_area, without_blends
-from pneumokit.imaging.clahe import clahe
+from pneumokit.imaging.preprocessing.borders import exposed_area, without_blends
+from pneumokit.imaging.preprocessing.clahe import clahe
 from pneumokit.imaging.scan import LUNG_WINDOW, Grey, ScalarImage, Scan, Volume, stretch
 from pneumokit.parallel import in_order
 

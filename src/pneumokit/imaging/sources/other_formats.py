@@ -3,7 +3,7 @@
 import re
 
 from pneumokit.errors import NotAnImageError, UnreadableError
-from pneumokit.imaging.sniffing import is_zip
+from pneumokit.imaging.sources.sniffing import is_zip
 
 _TO_NIFTI = "save it as NIfTI or NRRD, with 3D Slicer or SimpleITK"
 _TO_PNG = "convert it to PNG, as with: magick FILE film.png"

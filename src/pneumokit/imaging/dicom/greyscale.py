@@ -10,10 +10,10 @@ from pydicom import Dataset
 from pydicom.multival import MultiValue
 from pydicom.pixels.processing import apply_modality_lut, apply_voi
 
-from pneumokit.imaging.arrays import to_grey
-from pneumokit.imaging.borders import exposed_area
+from pneumokit.imaging.dicom.shutters import shutter_opening
+from pneumokit.imaging.pictures.arrays import to_grey
+from pneumokit.imaging.preprocessing.borders import exposed_area
 from pneumokit.imaging.scan import Grey
-from pneumokit.imaging.shutters import shutter_opening
 
 Values = NDArray[np.float32]
 

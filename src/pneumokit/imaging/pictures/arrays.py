@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pneumokit.errors import UnreadableError
-from pneumokit.imaging.ct_pictures import as_hounsfield
 from pneumokit.imaging.limits import check_shape, reserve
+from pneumokit.imaging.pictures.ct_pictures import as_hounsfield
 from pneumokit.imaging.scan import Grey, ScalarImage
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)

@@ -1,0 +1,1 @@
+"""CT stacks from any format, and the NIfTI and NRRD readers."""

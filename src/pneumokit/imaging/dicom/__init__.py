@@ -1,0 +1,1 @@
+"""DICOM films and CT series."""

@@ -1,0 +1,1 @@
+"""Files wherever they are, what each one is, and which belong together."""
