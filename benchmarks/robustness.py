@@ -60,6 +60,7 @@ CHANGES = {
     ),
     "JPEG quality 60": lambda image: Image.open(io.BytesIO(jpeg(image, 60))),
     "stretched to 4:3": lambda image: image.resize((image.width * 4 // 3, image.height)),
+    "histogram equalised": ImageOps.equalize,
     "noisy dark margin": lambda image: on_plate(image, 20),
     "noisy light margin": lambda image: on_plate(image, 230),
 }

@@ -18,7 +18,8 @@ def describe(
 ) -> str:
     """The network, its data, preprocessing, training and choice of epoch."""
     later = _later_stages(recipe, prepared, model_labelled)
-    return " ".join([*_data(recipe, data, prepared), *_fitting(recipe, encoder), *later])
+    fitting = _fitting(recipe, encoder, {share["data_set"] for share in data})
+    return " ".join([*_data(recipe, data, prepared), *fitting, *later])
 
 
 def _data(recipe: Recipe, data: Sequence[Share], prepared: Prepared) -> Iterator[str]:
@@ -53,7 +54,7 @@ def _data(recipe: Recipe, data: Sequence[Share], prepared: Prepared) -> Iterator
     yield "and standardised one by one." if by_film else "and normalised as ImageNet is."
 
 
-def _fitting(recipe: Recipe, encoder: Fitted) -> Iterator[str]:
+def _fitting(recipe: Recipe, encoder: Fitted, data_sets: set[str]) -> Iterator[str]:
     cut = f"multiplied by {recipe.decay:g}"
     schedule = {
         "cosine": "at its peak, with warm-up and cosine decay",
@@ -70,6 +71,11 @@ def _fitting(recipe: Recipe, encoder: Fitted) -> Iterator[str]:
     if (teacher := recipe.teacher).backbone:
         yield f"{teacher.share:.0%} of the loss was distillation from {teacher.backbone}, itself"
         yield f"first trained on the same films for up to {teacher.epochs} epochs."
+    if only_masks := [name for name in recipe.masks_only if name in data_sets]:
+        yield f"The labels of {' and '.join(only_masks)} were not used, only the masks."
+    if "segmentation" in kinds and recipe.augment.mirror:
+        yield "Some marked films were replaced by one half and its mirror image, and labelled by"
+        yield "the opacity marked in that half."
     if recipe.balance:
         power = f"in proportion to their counts to the power of {1 - recipe.class_balance:g}"
         yield "Data sets were sampled equally often, and the classes inside each"

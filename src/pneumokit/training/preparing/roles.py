@@ -4,7 +4,9 @@ from dataclasses import replace
 
 from pneumokit.datasets.cases import AGE_GROUP, NO_LABEL, Case, Collection
 from pneumokit.errors import UsageError, suggestion
+from pneumokit.progress import log
 from pneumokit.training.recipe import Recipe
+from pneumokit.training.recipe_files import read_settings
 
 
 def with_roles(collection: Collection, recipe: Recipe) -> Collection:
@@ -12,12 +14,13 @@ def with_roles(collection: Collection, recipe: Recipe) -> Collection:
     known = {case.data_set for case in (*collection.cases, *collection.unlabelled)}
     for key, names in (("masks_only", recipe.masks_only), ("children", recipe.children)):
         for name in sorted(set(names) - known):
-            raise UsageError(
-                f"{key} names {name!r}, which is no data set. {suggestion(name, known)}"
-            )
+            fault = f"{key} names {name!r}, which is no data set."
+            if name not in read_settings("bundled")[key]:  # That recipe also runs on other data.
+                raise UsageError(f"{fault} {suggestion(name, known)}")
+            log.info("%s It is passed over.", fault)
 
     def with_age_group(case: Case) -> Case:
-        if not recipe.children or case.is_child is not None:
+        if known.isdisjoint(recipe.children) or case.is_child is not None:
             return case
         group = "child" if case.data_set in recipe.children else "adult"
         return replace(case, columns={**case.columns, AGE_GROUP: group})
