@@ -33,9 +33,20 @@ def few(tmp_path_factory):
     return spotted_table(tmp_path_factory.mktemp("few"), 14)
 
 
+# Exporting these backbones is slow, so each goes with one head, and each head with one or two.
+FULL_SIZE_MISH = (
+    "mish-densenet201-standard",
+    "mish-inceptionresnetv2-multiscale",
+    "mish-inceptionv3-strided",
+    "mish-mobilenetv2-multiscale",
+)
+
+
 @pytest.mark.parametrize("name", recipe_names())
 def test_every_recipe_trains_exports_and_predicts_with_a_heat_map(name, few, tmp_path):
     settings = {"epochs": 1, "image_size": 80, "pretrained": False, "gate": False}
+    if name.startswith("mish-") and name not in FULL_SIZE_MISH:
+        settings["backbone"] = "resnet10t"
     # A short run of a fresh network is more stable at a low rate.
     run = pneumokit.train(
         few, tmp_path / "run", recipe=name, settings=settings | {"learning_rate": 1e-4}
