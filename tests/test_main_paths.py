@@ -47,10 +47,13 @@ def test_predict_writes_dicom_for_a_film_and_a_series(tmp_path):
     path = save_dicom(tmp_path / "film.dcm", film())
     series = save_series(tmp_path / "ct", ct_slices(phantom(), PatientID="P1"))
     model = ungated_model(tmp_path / "ct.onnx", modality="CT")
-    for arguments in ([path], [series, "--model", model]):
+    for arguments, kinds in (
+        ([path], ["SR", "OT", "SEG"]),
+        ([series, "--model", model], ["SR", "OT"]),
+    ):
         (result,) = results_of(*arguments, "--dicom", tmp_path / "results")
         written = [pydicom.dcmread(path) for path in result["dicom"]]
-        assert sorted("PixelData" in dataset for dataset in written) == [False, True]
+        assert [dataset.Modality for dataset in written] == kinds
 
 
 def test_serve_scores_and_keeps_an_answer(tmp_path):
@@ -80,7 +83,7 @@ def test_the_node_sends_its_results(tmp_path):
             association = peer.associate("127.0.0.1", node.port, ae_title="PNEUMOKIT")
             assert association.send_c_store(dataset).Status == 0
             association.release()
-            until(lambda: len(received) == 2)
+            until(lambda: len(received) == 3)
     finally:
         peer.shutdown()
     assert {result.StudyInstanceUID for result in received} == {dataset.StudyInstanceUID}

@@ -77,8 +77,8 @@ def test_a_study_keeps_its_best_trial_and_takes_another(stored, results):
     assert len((stored / "study/trials.csv").read_text().splitlines()) == 4
 
 
-@pytest.mark.parametrize("name", ["finished", "cascade.onnx", "fused.onnx"])
-def test_a_model_whose_weights_are_merged_is_never_half_loaded_into_pytorch(stored, name):
+@pytest.mark.parametrize("name", ["cascade.onnx", "fused.onnx"])
+def test_a_joined_model_is_never_half_loaded_into_pytorch(stored, name):
     from pneumokit.training.exporting.importing import load_network
 
     with pytest.raises(pneumokit.PneumokitError, match="does not hold its network"):

@@ -13,8 +13,6 @@ from scipy.stats import spearmanr
 import pneumokit
 from pneumokit.errors import UsageError
 from pneumokit.training.exporting.importing import load_network
-from pneumokit.training.fitting.mirroring import mirror
-from pneumokit.training.preparing.examples import Batch
 
 SETTINGS = QUICK | PLAIN_LOOK | {"backbone": "resnet10t", "epochs": 8, "learning_rate": 4e-3}
 FILM, LUNGS, OPACITY = drawn_chest(999, (0.28, 0.7))
@@ -24,7 +22,9 @@ FILM, LUNGS, OPACITY = drawn_chest(999, (0.28, 0.7))
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("masked")
     table = masked_table(folder, 170, children=50)
-    return pneumokit.train(table, folder / "run", settings=SETTINGS | {"age_weight": 1})
+    return pneumokit.train(
+        table, folder / "run", settings=SETTINGS | {"age_weight": 1, "modality": "X-ray"}
+    )
 
 
 def rows_of(table):
@@ -134,23 +134,3 @@ def test_a_model_file_loads_back_into_pytorch(trained):
     for name, weight in load_file(trained.folder / "weights.safetensors").items():
         if weight.is_floating_point():
             assert torch.allclose(loaded[name], weight, rtol=1e-3, atol=1e-6), name
-
-
-def test_a_mirrored_half_is_labelled_by_the_opacity_in_that_half():
-    torch.manual_seed(0)
-    count, kinds = 90, torch.eye(4)[[1, 2, 3]].repeat(30, 1)  # Outlined, boxed and clear in turn.
-    films, masks = torch.rand(count, 1, 40, 40), torch.zeros(count, 2, 40, 40)
-    masks[:, 1, 10:20, 4:12] = (1 - kinds[:, 3])[:, None, None]
-    kinds[-9:] = 0  # Nothing is known of these.
-    truth = torch.tensor([-1, 1, 0]).repeat(30)
-    batch = Batch(np.arange(count), films, truth, {"segmentation": masks}, {"segmentation": kinds})
-    mixed = mirror(batch, 0.5, 2)
-    changed = (mixed.films != films).flatten(1).any(dim=1)
-    opaque = mixed.masks["segmentation"][:, 1].flatten(1).any(dim=1)
-    kept_left = (mixed.films == films)[..., :20].flatten(1).all(dim=1)
-    assert torch.equal(mixed.films[changed], mixed.films[changed].flip(-1))
-    assert torch.equal(mixed.truth, torch.where(changed, opaque.long(), truth))
-    assert torch.equal(opaque[changed], (kept_left & (truth != 0))[changed])
-    assert set(mixed.truth[truth == 1].tolist()) == {0, 1}
-    assert set(mixed.truth[:-9][truth[:-9] == -1].tolist()) == {0}
-    assert not changed[-9:].any()

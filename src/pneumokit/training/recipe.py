@@ -43,7 +43,6 @@ class Augment(_Table):
     compression: Share
     text: Share
     graft: Share
-    mirror: Share
 
 
 @dataclass(frozen=True)

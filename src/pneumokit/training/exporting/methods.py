@@ -73,9 +73,6 @@ def _fitting(recipe: Recipe, encoder: Fitted, data_sets: set[str]) -> Iterator[s
         yield f"first trained on the same films for up to {teacher.epochs} epochs."
     if only_masks := [name for name in recipe.masks_only if name in data_sets]:
         yield f"The labels of {' and '.join(only_masks)} were not used, only the masks."
-    if "segmentation" in kinds and recipe.augment.mirror:
-        yield "Some marked films were replaced by one half and its mirror image, and labelled by"
-        yield "the opacity marked in that half."
     if recipe.balance:
         power = f"in proportion to their counts to the power of {1 - recipe.class_balance:g}"
         yield "Data sets were sampled equally often, and the classes inside each"

@@ -8,12 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from pneumokit.datasets.labels import has_negative_class
 from pneumokit.inference.outputs.classification import class_loss
 from pneumokit.inference.outputs.table import KINDS
 from pneumokit.training.fitting.augmentation import augment
 from pneumokit.training.fitting.cutmix import cutmix, has_boxed_finding
-from pneumokit.training.fitting.mirroring import mirror
 from pneumokit.training.fitting.passes import forward_pass
 from pneumokit.training.networks.network import Network
 from pneumokit.training.preparing.examples import Batch, Examples
@@ -41,10 +39,7 @@ class Objective(nn.Module):
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The loss on an augmented batch; and its classification loss and accuracy, (2,)."""
         films = cutmix(batch, self.examples, self.recipe.augment.graft)
-        batch = replace(batch, films=films)
-        if has_negative_class(classes := self.examples.classes):
-            batch = mirror(batch, self.recipe.augment.mirror, len(classes))
-        films, masks = augment(batch.films / 255, batch.masks, self.recipe.augment)
+        films, masks = augment(films / 255, batch.masks, self.recipe.augment)
         batch = replace(batch, films=films * 255, masks=masks)
         return self.loss(batch, *forward_pass(self.network, batch.films))
 
