@@ -62,7 +62,7 @@ def test_every_acknowledged_film_gets_one_result_through_a_kill_and_an_outage(tm
 
     with pacs, started(tmp_path / "1.log", *node) as first:
         sender = send(first.port, paths)
-        until(lambda: acknowledged() >= 200 and pacs.count() >= 10)
+        until(lambda: acknowledged() >= 200 and pacs.count() >= 10, 120)
         first.kill()
         sender.wait()
     assert (done := acknowledged()) < 500

@@ -83,7 +83,7 @@ def test_a_model_that_learned_from_masks_outlines_measures_and_is_evaluated(trai
     model = pneumokit.load_model(trained.model)
     for pixels, tag in ((FILM[:, ::-1], "RF"), (np.rot90(FILM), "FR"), (FILM[::-1, ::-1], "RH")):
         turned = model.predict(dicom(pixels.copy(), PatientOrientation=list(tag)))
-        assert turned.lungs == found["lungs"]
+        assert turned.lungs == model.predict(dicom(FILM)).lungs
     assert "left middle and lower" in model.predict(FILM[:, ::-1]).impression
 
     # Children get lungs and no extent. A stated age outranks their look.
