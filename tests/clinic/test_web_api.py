@@ -2,6 +2,7 @@ import json
 import re
 import socket
 import ssl
+import time
 import zipfile
 from contextlib import ExitStack, contextmanager
 from io import BytesIO
@@ -95,7 +96,13 @@ def test_an_overloaded_server_answers_503_and_recovers(api, count, length):
         for _ in range(count):
             stack.enter_context(opened_upload(api, length))
             assert api.get("/api/model").is_success
-        until(lambda: status() == 503)
+        # A request of ours may have held the last place as an upload came, and had that refused.
+        for _ in range(3):
+            time.sleep(0.3)
+            if (answer := status()) == 503:
+                break
+            stack.enter_context(opened_upload(api, length))
+        assert answer == 503
     until(lambda: status() == 200)
 
 

@@ -83,7 +83,7 @@ def test_it_shows_which_labels_became_which_class(page):
 
 def test_it_names_the_data_that_trained_and_chose_the_model(page):
     data = text_of(page, "Data that trained or chose bundled", "</ul>")
-    assert "Trained on kermany (4450 films), rsna (3423 films)" in data
+    assert "Trained on kermany (4446 films), rsna (3417 films), qata (4564 films)" in data
     assert "Cohen" in data
     assert re.search(r"Pretraining: ImageNet\S*, in mobilenetv2", data)
 

@@ -79,7 +79,7 @@ def test_dicom_results_are_written_for_an_archives_members(tmp_path):
     (tmp_path / "a.zip").write_bytes(zipped({"I1": FILM}))
     result = run("predict", tmp_path / "a.zip", "--json", "--dicom", tmp_path / "out")
     written = json.loads(result.stdout)["dicom"]
-    assert [pydicom.dcmread(path).StudyInstanceUID for path in written] == ["1.2.3"] * 2
+    assert [pydicom.dcmread(path).StudyInstanceUID for path in written] == ["1.2.3"] * 3
 
 
 def test_where_one_image_is_needed_an_archive_gives_its_series_or_only_film():

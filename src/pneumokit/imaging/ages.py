@@ -12,7 +12,8 @@ _OLDEST = 130
 def years(text: str) -> float | None:
     """An age as a number, as DICOM writes it (058Y, 006M), or with its unit; None for all else."""
     match = re.fullmatch(
-        r"(\d+(?:[.,]\d+)?)\+? *(?:([ymwd])[a-z./]*(?: old)?)?", text.strip().lower()
+        r"(\d+(?:[.,]\d+)?(?:e[-+]?\d\d?)?)\+? *(?:([ymwd])[a-z./]*(?: old)?)?",
+        text.strip().lower(),
     )
     age = float(match[1].replace(",", ".")) / _A_YEAR[match[2] or ""] if match else None
     return age if age is not None and age <= _OLDEST else None
