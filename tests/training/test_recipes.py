@@ -116,6 +116,7 @@ ODD_VALUES += ["9" * 5000, "[" * 600 + "]" * 600, f'"{"a" * 5000}"', '"\\u0000"'
 @example("head", "[" * 600 + "]" * 600)
 @example("epochs", "9" * 5000)
 @example("augment.zoom", "[2, 1]")
+@example("epochs", "{a = 1}")
 def test_an_odd_value_in_a_file_or_an_option_gets_a_message(tmp_path_factory, key, value):
     assume((key, value) != ("epochs", "true"))
     file = tmp_path_factory.mktemp("odd") / "mine.toml"

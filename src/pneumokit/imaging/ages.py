@@ -7,14 +7,12 @@ from datetime import date
 ADULT_FROM = 18
 _A_YEAR = {"": 1, "y": 1, "m": 12, "w": 52, "d": 365}
 _OLDEST = 130
+_AGE = re.compile(r"(\d+(?:[.,]\d+)?(?:e[-+]?\d\d?)?)\+? *(?:([ymwd])[a-z./]*(?: old)?)?")
 
 
 def years(text: str) -> float | None:
     """An age as a number, as DICOM writes it (058Y, 006M), or with its unit; None for all else."""
-    match = re.fullmatch(
-        r"(\d+(?:[.,]\d+)?(?:e[-+]?\d\d?)?)\+? *(?:([ymwd])[a-z./]*(?: old)?)?",
-        text.strip().lower(),
-    )
+    match = _AGE.fullmatch(text.strip().lower())
     age = float(match[1].replace(",", ".")) / _A_YEAR[match[2] or ""] if match else None
     return age if age is not None and age <= _OLDEST else None
 

@@ -63,6 +63,8 @@ def load_recipe(recipe: str | os.PathLike[str], changes: Mapping[str, Any] | Non
         table, _, name = key.rpartition(".")
         tables.setdefault(table, {})[name] = value
     top = tables.pop("")
+    for name in sorted(top.keys() & tables.keys()):
+        raise UsageError(f"{name} is given both as one value and as a table of settings.")
     try:
         return TypeAdapter(Recipe).validate_python(tables | top)
     except ValidationError as error:
