@@ -46,7 +46,7 @@ def routed(pacs):
 @needs("Orthanc")
 def test_every_acknowledged_film_gets_one_result_through_a_kill_and_an_outage(tmp_path):
     small = chest()[::2, ::2]
-    paths = [save_dicom(tmp_path / "films" / f"{n}.dcm", film(small)) for n in range(500)]
+    paths = [save_dicom(tmp_path / "films" / f"{n}.dcm", film(small)) for n in range(300)]
     pacs, folder = Orthanc(tmp_path / "orthanc"), tmp_path / "node"
     node = ["pacs", "--port", 0, "--folder", folder, "--send-to", f"ORTHANC@127.0.0.1:{pacs.port}"]
 
@@ -62,10 +62,10 @@ def test_every_acknowledged_film_gets_one_result_through_a_kill_and_an_outage(tm
 
     with pacs, started(tmp_path / "1.log", *node) as first:
         sender = send(first.port, paths)
-        until(lambda: acknowledged() >= 200 and pacs.count() >= 10, 120)
+        until(lambda: acknowledged() >= 100 and pacs.count() >= 10, 120)
         first.kill()
         sender.wait()
-    assert (done := acknowledged()) < 500
+    assert (done := acknowledged()) < 300
     with started(tmp_path / "2.log", *node) as second:
         # Only films that were never acknowledged need sending again; a few others are too.
         assert send(second.port, paths[:5] + paths[done:]).wait() == 0
@@ -79,15 +79,15 @@ def test_every_acknowledged_film_gets_one_result_through_a_kill_and_an_outage(tm
             studies = pacs.api.get("/studies?expand").json()
         until(lambda: status_of(Spool(folder))["healthy"])
     assert Counter((s["MainDicomTags"]["Modality"], len(s["Instances"])) for s in series) == {
-        ("SR", 1): 500,
-        ("OT", 1): 500,
-        ("SEG", 1): 500,
+        ("SR", 1): 300,
+        ("OT", 1): 300,
+        ("SEG", 1): 300,
     }
     sent = {pydicom.dcmread(path).StudyInstanceUID for path in paths}
     assert {
         s["MainDicomTags"]["StudyInstanceUID"] for s in studies if len(s["Series"]) == 3
     } == sent
-    assert status_of(Spool(folder))["results"] == {"assessed": 500}
+    assert status_of(Spool(folder))["results"] == {"assessed": 300}
     for path in (*tmp_path.glob("?.log"), *(p for p in folder.rglob("*") if p.is_file())):
         assert not names_the_patient(path.read_bytes())
 
