@@ -34,3 +34,17 @@ def test_it_finds_pneumonia_in_children(bundled, data):
     assert results["auc"]["value"] > 0.985
     assert results["sensitivity"]["value"] > 0.9
     assert results["specificity"]["value"] > 0.93
+
+
+def test_it_outlines_lungs_and_opacity_at_other_hospitals(bundled, data):
+    results = results_on(data / "outside", bundled)
+    assert results["sensitivity"]["value"] > 0.9
+    assert results["specificity"]["value"] > 0.93
+    assert results["outputs"]["lung_dice"]["value"] > 0.96
+    assert results["outputs"]["opacity_dice"]["value"] > 0.72
+
+
+def test_it_loads_back_into_pytorch(bundled):
+    from pneumokit.training.exporting.importing import load_network
+
+    assert load_network(bundled.file).trained_kinds == ["lesions", "segmentation", "age_group"]

@@ -22,7 +22,7 @@ def show_metrics(metrics: Mapping[str, Any]) -> None:
         for key in filter(results.__contains__, HEADLINE_METRICS):
             say(f"  {METRIC_NAMES[key]:<12} {estimate_text(results[key], key)}")
         for row in results.get("outputs", {}).values():
-            say(f"  {row['name']} ({row['films']} films): {estimate_text(row, 'mean')}")
+            say(f"  {row['name']} (n = {row['films']}): {estimate_text(row, 'mean')}")
     for pair in metrics.get("comparisons", []):
         if pair["metric"] == "auc" and pair["p_holm"] is not None:
             _show_difference("AUC", pair)
