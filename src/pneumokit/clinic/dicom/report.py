@@ -48,7 +48,7 @@ def structured_report(result: Result, summary: str, attributes: dict[str, Any]) 
     group = sr.MeasurementsAndQualitativeEvaluations(
         sr.TrackingIdentifier(tracking_uid, f"{MAKER} result"),
         algorithm_id=sr.AlgorithmIdentification(MAKER, VERSION, parameters),
-        measurements=[*_measurements(result), *_extents(result.prediction)],
+        measurements=_measurements(result),
         qualitative_evaluations=_evaluations(result),
         source_images=[
             sr.SourceImageForMeasurementGroup(image.SOPClassUID, image.SOPInstanceUID)
@@ -61,7 +61,14 @@ def structured_report(result: Result, summary: str, attributes: dict[str, Any]) 
     observer = sr.ObserverContext(sr.CodedConcept.from_code(_DEVICE), device)
     context = sr.ObservationContext(observer_device_context=observer)
     content = sr.MeasurementReport(context, _PROCEDURE, [group])
-    return sr.EnhancedSR(list(images.values()), content, is_complete=True, **attributes)
+    report = sr.EnhancedSR(list(images.values()), content, is_complete=True, **attributes)
+    # Added afterwards, since highdicom copies and searches the whole tree several times.
+    items = report.ContentSequence[-1].ContentSequence[0].ContentSequence
+    first = next(i for i, item in enumerate(items) if item.RelationshipType == "CONTAINS")
+    after = first + sum(item.ValueType == "NUM" for item in items)
+    for place, extent in enumerate(_extents(result.prediction), after):
+        items.insert(place, extent[0])
+    return report
 
 
 def _evaluations(result: Result) -> list[sr.QualitativeEvaluation]:
