@@ -1,16 +1,15 @@
 """The feedback that release 0.2.0 stored on two generated films and a CT series still opens."""
 
 import csv
-import tarfile
 import zipfile
 from contextlib import closing
 from io import BytesIO
-from pathlib import Path
 
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 from PIL import Image
+from released.unpacking import unpack
 from ungated import ungated_model
 
 import pneumokit
@@ -27,8 +26,7 @@ ANSWERS = {
 
 @pytest.fixture
 def api(bundled, tmp_path):
-    with tarfile.open(Path(__file__).with_name("feedback-format-1.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack("feedback-format-1.tar.xz", tmp_path)
     access = Access()
     headers = {"Authorization": f"Bearer {access.link_token}"}
     with closing(Feedback(tmp_path / "feedback.sqlite")) as feedback:

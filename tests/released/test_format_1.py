@@ -1,10 +1,8 @@
 """What release 0.1.0 wrote, from `spotted_table(folder, 24)` under `SETTINGS`, still opens."""
 
-import tarfile
-from pathlib import Path
-
 import pytest
 from making import save, spotted_table, texture
+from released.unpacking import unpack
 
 import pneumokit
 
@@ -14,10 +12,7 @@ SETTINGS |= {"gate": False, "batch_size": 4, "snapshots": 0, "averaging": 0, "op
 
 @pytest.fixture
 def stored(tmp_path):
-    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    for path in (*tmp_path.rglob("*.csv"), *tmp_path.rglob("cases.json")):
-        path.write_text(path.read_text().replace("{HERE}", tmp_path.as_posix()))
+    unpack("format-1.tar.xz", tmp_path, "*.csv", "cases.json")
     spotted_table(tmp_path / "films", 24)
     return tmp_path
 

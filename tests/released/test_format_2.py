@@ -1,22 +1,18 @@
 """What release 0.2.0 wrote from `release_2_inputs` opens, and gives the results that it gave."""
 
 import json
-import tarfile
-from pathlib import Path
 
 import pytest
 from making import save, texture
 from released.release_2_inputs import SEARCH, SETTINGS, new_film, new_series, write_films
+from released.unpacking import unpack
 
 import pneumokit
 
 
 @pytest.fixture
 def stored(tmp_path):
-    with tarfile.open(Path(__file__).with_name("format-2.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    for path in (*tmp_path.rglob("*.csv"), *tmp_path.rglob("*.json")):
-        path.write_text(path.read_text().replace("{HERE}", tmp_path.as_posix()))
+    unpack("format-2.tar.xz", tmp_path, "*.csv", "*.json")
     write_films(tmp_path)
     return tmp_path
 

@@ -5,13 +5,12 @@ and three CT slices of 2.25.4 wait for a score. The model is the one in `format-
 """
 
 import csv
-import tarfile
-from pathlib import Path
 
 import pydicom
 import pytest
 from clinic_making import film, is_drained, peer, store, until
 from making import run, texture
+from released.unpacking import unpack
 
 import pneumokit
 from pneumokit.clinic.pacs.node import running_node
@@ -21,8 +20,7 @@ from pneumokit.clinic.pacs.settings import Settings
 @pytest.fixture
 def stored(tmp_path):
     for name in ("format-1.tar.xz", "node-format-1.tar.xz"):
-        with tarfile.open(Path(__file__).with_name(name)) as archive:
-            archive.extractall(tmp_path, filter="data")
+        unpack(name, tmp_path)
     return tmp_path
 
 

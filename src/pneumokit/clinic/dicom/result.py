@@ -14,8 +14,8 @@ from pneumokit.clinic.dicom.source_reference import (
     derived_uid,
     instances_of,
     source_references,
-    text_of,
 )
+from pneumokit.imaging.dicom.dataset import text_of
 from pneumokit.imaging.reader import Source
 from pneumokit.imaging.scan import Scan
 from pneumokit.imaging.sources.sniffing import is_series

@@ -10,7 +10,7 @@ from pydicom import Dataset
 from pydicom.sr.coding import Code
 
 from pneumokit.clinic.dicom.result import VERSION, Result
-from pneumokit.clinic.dicom.source_reference import text_of
+from pneumokit.imaging.dicom.dataset import text_of
 from pneumokit.imaging.orientation import to_stored
 from pneumokit.imaging.scan import MAKER
 from pneumokit.inference.contours import LUNG_COLOUR, OPACITY_COLOUR

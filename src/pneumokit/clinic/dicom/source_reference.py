@@ -2,15 +2,14 @@
 
 import re
 import uuid
-from typing import Any
 
 from pydicom import Dataset, config
 from pydicom.datadict import dictionary_VR
-from pydicom.multival import MultiValue
 from pydicom.uid import RE_VALID_UID, UID
 from pydicom.valuerep import validate_value
 
 from pneumokit.errors import PneumokitError
+from pneumokit.imaging.dicom.dataset import text_of
 from pneumokit.imaging.reader import Source
 from pneumokit.imaging.sources.sniffing import is_series
 
@@ -72,15 +71,6 @@ def source_references(source: Source, header: Dataset) -> dict[str, Dataset]:
         if text or keyword not in _OPTIONAL:
             setattr(first, keyword, text)
     return images
-
-
-def text_of(header: Dataset, keyword: str) -> str:
-    """An element as text, which is empty where it is missing or cannot be parsed."""
-    try:
-        value: Any = header.get(keyword)
-    except Exception:
-        return ""
-    return "\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value or "")
 
 
 def _uid(keyword: str, text: str) -> str:

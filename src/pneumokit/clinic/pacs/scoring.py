@@ -13,12 +13,13 @@ from pydicom import Dataset
 
 from pneumokit.clinic.dicom.result import Result
 from pneumokit.clinic.dicom.results import cause_of, file_contents, result_objects
-from pneumokit.clinic.dicom.source_reference import instances_of, text_of
+from pneumokit.clinic.dicom.source_reference import instances_of
 from pneumokit.clinic.pacs.health import Health
 from pneumokit.clinic.pacs.ledger import Entry, Ledger, Revision
 from pneumokit.clinic.pacs.spool import Spool, image_of, is_slice, job_of
 from pneumokit.clinic.pacs.storage_scu import StorageScu
 from pneumokit.clinic.storage import private_folder, write_durably
+from pneumokit.imaging.dicom.dataset import text_of
 from pneumokit.imaging.dicom.headers import header_of
 from pneumokit.imaging.dicom.series import Series, group_series
 from pneumokit.imaging.reader import Source

@@ -17,9 +17,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from pydicom import Dataset
 
-from pneumokit.clinic.dicom.source_reference import text_of
 from pneumokit.clinic.storage import private_folder, write_durably
 from pneumokit.errors import UsageError
+from pneumokit.imaging.dicom.dataset import text_of
 from pneumokit.imaging.dicom.headers import header_of
 from pneumokit.imaging.dicom.series import is_ct_image
 from pneumokit.writing import make_private_folder, private_opener

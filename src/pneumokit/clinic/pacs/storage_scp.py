@@ -14,7 +14,6 @@ from pynetdicom.events import Event
 from pynetdicom.service_class import StorageServiceClass
 from pynetdicom.sop_class import Verification, uid_to_service_class  # type: ignore[attr-defined]
 
-from pneumokit.clinic.dicom.source_reference import text_of
 from pneumokit.clinic.pacs.health import Health
 from pneumokit.clinic.pacs.queue import ScoringQueue
 from pneumokit.clinic.pacs.settings import Settings
@@ -26,6 +25,7 @@ from pneumokit.clinic.pacs.sockets import (
 )
 from pneumokit.clinic.pacs.spool import Spool, spool_name
 from pneumokit.errors import UsageError
+from pneumokit.imaging.dicom.dataset import text_of
 from pneumokit.imaging.dicom.headers import header_of
 from pneumokit.imaging.limits import MAX_FILE_BYTES
 from pneumokit.imaging.scan import MAKER

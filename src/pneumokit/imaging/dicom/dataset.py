@@ -10,6 +10,7 @@ import pydicom
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
 from pydicom.filereader import read_dataset, read_preamble
+from pydicom.multival import MultiValue
 from pydicom.pixels.processing import apply_color_lut
 
 from pneumokit.errors import NotAnImageError, UnreadableError
@@ -123,6 +124,15 @@ def _grey(stored: NDArray[Any], dataset: Dataset, detail: int | None) -> Grey:
     return behind_shutter(values, dataset)
 
 
+def text_of(header: Dataset, keyword: str) -> str:
+    """An element as text, which is empty where it is missing or cannot be parsed."""
+    try:
+        value: Any = header.get(keyword)
+    except Exception:
+        return ""
+    return "\\".join(map(str, value)) if isinstance(value, MultiValue) else str(value or "")
+
+
 def tags_of(dataset: Dataset) -> Tags:
     """What the header says the image shows."""
 
@@ -132,10 +142,7 @@ def tags_of(dataset: Dataset) -> Tags:
             value = dataset[coded][0].get("CodeMeaning")
         return str(value or "").strip().upper()
 
-    def raw(keyword: str) -> str:
-        value = getattr(dataset.get_item(keyword), "value", None) or ""
-        return (value.decode("latin-1") if isinstance(value, bytes) else str(value)).strip(" \0")
-
+    dates = (_unparsed(dataset, k) for k in ("PatientAge", "PatientBirthDate", "StudyDate"))
     return Tags(
         modality=text("Modality"),
         body_part=text("BodyPartExamined", "AnatomicRegionSequence"),
@@ -144,14 +151,18 @@ def tags_of(dataset: Dataset) -> Tags:
         for_processing=text("PresentationIntentType").replace("_", " ") == "FOR PROCESSING"
         or "For Processing" in uid.UID(text("SOPClassUID")).name,
         orientation=frontal_orientation(dataset.get("PatientOrientation") or ()),
-        age=header_age(*map(raw, ("PatientAge", "PatientBirthDate", "StudyDate"))),
+        age=header_age(*(value.decode("latin-1") for value in dates)),
         patient_key=patient_key(dataset),
     )
 
 
 def patient_key(dataset: Dataset) -> str:
     """A digest of the patient id, or an empty string for a missing or placeholder one."""
-    # Unparsed, because pydicom's warnings about a faulty value would print it.
-    value = getattr(dataset.get_item("PatientID"), "value", None) or b""
-    identifier = (value if isinstance(value, bytes) else str(value).encode()).strip(b" \0")
+    identifier = _unparsed(dataset, "PatientID")
     return "" if identifier.lower() in _PLACEHOLDER_IDS else hashlib.sha256(identifier).hexdigest()
+
+
+def _unparsed(dataset: Dataset, keyword: str) -> bytes:
+    """An element's bytes, because pydicom's warnings about a faulty value would print it."""
+    value = getattr(dataset.get_item(keyword), "value", None) or b""
+    return (value if isinstance(value, bytes) else str(value).encode()).strip(b" \0")

@@ -16,7 +16,14 @@ from pneumokit.errors import UnfitError, UnreadableError, unreadable
 from pneumokit.imaging.ct.anatomy import Hounsfield
 from pneumokit.imaging.ct.stack import STEP_MM, Stack, read_stack
 from pneumokit.imaging.dicom.codecs import stored_values
-from pneumokit.imaging.dicom.dataset import dataset_of, open_dicom, patient_key, read_dicom, tags_of
+from pneumokit.imaging.dicom.dataset import (
+    dataset_of,
+    open_dicom,
+    patient_key,
+    read_dicom,
+    tags_of,
+    text_of,
+)
 from pneumokit.imaging.dicom.greyscale import hounsfield
 from pneumokit.imaging.dicom.slices import Frame, Member, frames_of
 from pneumokit.imaging.limits import check_shape, reserve
@@ -50,12 +57,12 @@ class Series:
     @property
     def study(self) -> str:
         """Its StudyInstanceUID, or an empty string."""
-        return _text(self.header, "StudyInstanceUID")
+        return text_of(self.header, "StudyInstanceUID")
 
     @property
     def is_original(self) -> bool:
         """Whether the scanner reconstructed it, and no workstation derived it."""
-        return "ORIGINAL" in _text(self.header, "ImageType")
+        return "ORIGINAL" in text_of(self.header, "ImageType")
 
     def ordered(self) -> tuple[list[Frame], list[float]]:
         """Each slice once, from head to feet, and their depths in mm. Raises why they are unfit."""
@@ -187,15 +194,8 @@ def _release_buffer(dataset: Any) -> None:
     dataset.buffer = None
 
 
-def _text(header: Dataset, keyword: str) -> str:
-    """Empty where the element is missing or damaged."""
-    with suppress(Exception):
-        return str(header.get(keyword) or "")
-    return ""
-
-
 def _identity(series: Series) -> Hashable:
-    uid = _text(series.header, "SeriesInstanceUID")
+    uid = text_of(series.header, "SeriesInstanceUID")
     return uid or ("no UID", series.study), patient_key(series.header)
 
 
@@ -205,7 +205,7 @@ def _folder(series: Series) -> Path | None:
 
 def _reconstruction(series: Series) -> Hashable:
     """What the slices of one reconstruction share. A file without frames is told by its header."""
-    texts = [_text(series.header, keyword) for keyword in (*_RECONSTRUCTION, "ImageType")]
+    texts = [text_of(series.header, keyword) for keyword in (*_RECONSTRUCTION, "ImageType")]
     usable = all(frame.is_axial and not frame.projection for frame in series.frames)
     return patient_key(series.header), usable, *texts
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -160,14 +161,12 @@ class Segmentation(OutputKind):
         if found.outline is None:
             return {f"{name.removesuffix('_mask')}_dice": 0.0 for name in case.masks}
         place, references = found.outline.placement, {}
+        label_map = cache(found.outline.label_map)
         scores: dict[str, Any] = {}
         for name, path in case.masks.items():
-            reference = references[name] = (
-                np.asarray(read_mask(path, place.width, place.height)) > 0
-            )
-            ours = found.outline.label_map(*reference.shape[::-1]) >= (
-                OPAQUE if name == "opacity_mask" else 1
-            )
+            reference = np.asarray(read_mask(path, place.width, place.height)) > 0
+            references[name] = reference
+            ours = label_map(*reference.shape[::-1]) >= (OPAQUE if name == "opacity_mask" else 1)
             if reference.any():
                 dice = 2 * (ours & reference).sum() / (ours.sum() + reference.sum())
                 scores[f"{name.removesuffix('_mask')}_dice"] = dice
@@ -177,7 +176,7 @@ class Segmentation(OutputKind):
             opacity = references["opacity_mask"]
             lungs = references.get("lung_mask")
             if lungs is None or lungs.shape != opacity.shape:  # Then the model's own lungs serve.
-                lungs = found.outline.label_map(*opacity.shape[::-1]) > 0
+                lungs = label_map(*opacity.shape[::-1]) > 0
             extent = opacity.sum() / max(1, (opacity | lungs).sum())
             scores |= {
                 "extent_error": abs(found.extent - extent),

@@ -23,12 +23,11 @@ from pneumokit.inference.prediction import Prediction
 from pneumokit.writing import make_private_folder
 
 with needs_extra("train"):
-    import torch
     from safetensors.torch import load_file
 
     from pneumokit.training.explaining.cam_pictures import View, grid_row, sheet, side_by_side
     from pneumokit.training.explaining.grad_cam import GradCam, grad_cams
-    from pneumokit.training.networks.network import Network
+    from pneumokit.training.networks.network import Network, network_of
     from pneumokit.training.run_folder import RunFolder
 
 FINAL = "final"
@@ -61,9 +60,7 @@ class Explainer:
                     raise UsageError(
                         f"{part.path} has no weights of epoch {epoch}. It has: {', '.join(saved)}."
                     )
-                with torch.random.fork_rng([]):
-                    network = Network(recipe, len(card.classes), pretrained=False)
-                    network.with_outputs(card.outputs, recipe)
+                network = network_of(card, recipe)
                 network.load_state_dict(load_file(saved[epoch]))
                 self._networks.setdefault(modality, {})[epoch] = network
 

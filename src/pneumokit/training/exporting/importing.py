@@ -9,17 +9,16 @@ from onnx import numpy_helper
 from pneumokit.errors import UsageError
 from pneumokit.inference.model_file import ModelFile
 from pneumokit.training.exporting.export import HALF_SUFFIX, PACKED_TOLERANCE, disagreement
-from pneumokit.training.networks.network import Network
+from pneumokit.training.networks.network import Network, network_of
 from pneumokit.training.recipe_files import load_recipe
 
 
 def load_network(file: ModelFile) -> Network:
     """The network of a model with one encoder and no cascade, checked against the file."""
     card, graph = file.card, file.path.read_bytes()
-    recipe = load_recipe("default", card.settings())
+    network = network_of(card, load_recipe("default", card.settings())).eval()
     with torch.random.fork_rng([]):
-        network = Network(recipe, len(card.classes), pretrained=False)
-        network.with_outputs(card.outputs, recipe).eval()
+        torch.manual_seed(0)
         films = 255 * torch.rand(2, 1, card.image_size, card.image_size)
     stored = {
         weight.name.removesuffix(HALF_SUFFIX): torch.tensor(numpy_helper.to_array(weight))

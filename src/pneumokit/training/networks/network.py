@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pneumokit.errors import UsageError
-from pneumokit.inference.card import Output
+from pneumokit.inference.card import Card, Output
 from pneumokit.inference.outputs.table import KINDS
 from pneumokit.training.networks.backbones import build_backbone, feature_map, take_dense_layers
 from pneumokit.training.networks.heads import HEADS
@@ -206,6 +206,13 @@ def seeded_network(recipe: Recipe, classes: int, *, pretrained: bool) -> Network
     """A recipe's classifier, whose random weights come from its seed."""
     torch.manual_seed(recipe.seed)
     return Network(recipe, classes, pretrained=pretrained)
+
+
+def network_of(card: Card, recipe: Recipe) -> Network:
+    """A model's network, for its weights to be loaded into. The caller's random state is kept."""
+    with torch.random.fork_rng([]):
+        network = Network(recipe, len(card.classes), pretrained=False)
+        return network.with_outputs(card.outputs, recipe)
 
 
 def _for_each_class(values: Tensor) -> Tensor:

@@ -111,15 +111,14 @@ def _select(
     refused = [used.pop(i) for i in _refused(used, cached, recipe)]
 
     skipped = [item for item in collection.skipped if not (offered and item.reason == NO_LABEL)]
-    skipped += read.unreadable + leaked_films(cases)
+    leaked = leaked_films(cases)
+    skipped += read.unreadable + leaked
     skipped += [Skipped(str(case.path), _NOT_FRONTAL, split=case.split) for case in refused]
     unwanted = (case for case in cases if case.modality not in wanted)
     skipped += [Skipped(str(case.path), modalities.UNWANTED) for case in unwanted]
     _check_every_class_is_present(list(used.values()), classes, skipped)
     labelled = [i for i, case in enumerate(cases) if case.label]
-    issues = _audit(
-        read.subset(labelled), copies[labelled], collection.skipped, leaked_films(cases)
-    )
+    issues = _audit(read.subset(labelled), copies[labelled], collection.skipped, leaked)
     issues += modalities.missing_classes(list(used.values()), classes)
     record = replace(record, skipped=skipped, findings=issues)
 
